@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
+
+.PHONY: demo test lint bench lock
+
+demo: $(VENV)/.sandbox
+	$(BIN)/kubestow demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# TRACES is the folder that holds openb/ and itp/; docs/benchmarks.md says where to get them.
+bench: $(VENV)/.sandbox
+	$(BIN)/kubestow bench all $(if $(TRACES),--traces $(TRACES))
+
+# Needs uv.
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+$(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml requirements.lock
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable '.[$*]'
+	touch $@

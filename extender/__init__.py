@@ -1,0 +1,1 @@
+"""kubestow: a kube-scheduler extender that packs GPUs. `extender.framework` is public."""

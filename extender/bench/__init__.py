@@ -1,0 +1,1 @@
+"""The demo, load tests, benchmarks and their reports."""

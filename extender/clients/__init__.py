@@ -1,0 +1,1 @@
+"""The API server and Prometheus. Transport only: nothing here knows about GPUs."""

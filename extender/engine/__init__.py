@@ -1,0 +1,1 @@
+"""Verbs, events and ticks in; answers and effects out. Synchronous, and free of I/O."""

@@ -1,0 +1,1 @@
+"""Quantities, pods, nodes, cards, events and refusals, as compact immutable records."""

@@ -1,0 +1,1 @@
+"""Plans that span several pods: gangs, victims and moves."""

@@ -1,0 +1,1 @@
+"""The three queues of waiting pods."""

@@ -1,0 +1,1 @@
+"""HTTP: the verbs that kube-scheduler calls, and the read-only admin routes."""

@@ -1,0 +1,1 @@
+"""Traces, cluster dumps and the generator, and the manifests that they become."""
