@@ -1,0 +1,157 @@
+"""Where the API server is and who we are to it, kept fresh.
+
+kubernetes-asyncio imports every API model, which takes about a second, so it is imported only
+when a connection is wanted.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+import yaml
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigMerger
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+REREAD_SECONDS = 60.0
+_PLUGIN_TIMEOUT = 60.0
+
+log = structlog.get_logger()
+# The library logs each failure that it also raises.
+logging.getLogger("kubernetes_asyncio").addHandler(logging.NullHandler())
+
+
+class CredentialsError(Exception):
+    """No usable way to reach a cluster is configured."""
+
+
+@dataclass(frozen=True)
+class _Login:
+    configuration: "Configuration"
+    namespace: str
+    expires: float | None = None
+
+
+class Credentials:
+    """The connection settings as first read, and an Authorization header that is renewed."""
+
+    def __init__(self, source: str, login: _Login, renew: Callable[[], Awaitable[_Login]]) -> None:
+        self.source = source
+        self.configuration = login.configuration
+        self.namespace = login.namespace
+        self._renew = renew
+        self._lock = asyncio.Lock()
+        self._adopt(login)
+
+    def _adopt(self, login: _Login) -> None:
+        header = login.configuration.api_key.get("BearerToken", "").strip()
+        self.headers = {"Authorization": header} if header else {}
+        self._expires = login.expires
+
+    async def refresh(self, stale: dict[str, str]) -> None:
+        """Replace the headers `stale`. A burst of refused requests causes one renewal."""
+        async with self._lock:
+            if self.headers is not stale:
+                return
+            try:
+                self._adopt(await self._renew())
+            except Exception as error:
+                log.warning("credentials not renewed", source=self.source, cause=_cause(error))
+                self.headers = dict(stale)
+
+    async def keep_fresh(self) -> None:
+        while True:
+            left = (self._expires or 0) - time.time()
+            await asyncio.sleep(max(0.8 * left, 1.0) if left > 0 else REREAD_SECONDS)
+            await self.refresh(self.headers)
+
+
+async def load_credentials(kubeconfig: Path | None, context: str | None) -> Credentials:
+    """Use the given file, else KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    listed = [Path(p) for p in os.environ.get("KUBECONFIG", "").split(os.pathsep) if p]
+    paths = [kubeconfig] if kubeconfig else listed
+    in_cluster = not paths and not context and os.environ.get("KUBERNETES_SERVICE_HOST")
+    if not paths and not in_cluster:
+        paths = [Path.home() / ".kube" / "config"]
+        if not os.path.lexists(paths[0]):
+            raise CredentialsError(
+                f"no cluster is configured: pass --kubeconfig, set KUBECONFIG, or create {paths[0]}"
+            )
+    source = f"kubeconfig {os.pathsep.join(map(str, paths))}" if paths else "service account"
+    try:
+        login = _kubeconfig_login(paths, context) if paths else _service_account_login
+        return Credentials(source, await login(), login)
+    except Exception as error:  # The loader raises whatever a garbled file leads it into.
+        raise CredentialsError(f"{source}: {_cause(error)}") from error
+
+
+async def _service_account_login() -> _Login:
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
+
+    configuration = Configuration()
+    loader = InClusterConfigLoader(str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt"))
+    loader.load_and_set(configuration)
+    named = SERVICE_ACCOUNT / "namespace"
+    return _Login(configuration, (named.exists() and named.read_text().strip()) or "default")
+
+
+def _kubeconfig_login(paths: list[Path], context: str | None) -> Callable[[], Awaitable[_Login]]:
+    """Parse the files once, so that a later `kubectl config use-context` does not move us."""
+    if not any(path.expanduser().exists() for path in paths):
+        raise CredentialsError("no such file")
+
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    files = KubeConfigMerger(os.pathsep.join(map(str, paths)))
+    name = _context_name(files, context)
+
+    async def login() -> _Login:
+        # A new loader has no cached token: it reads the token file or runs the plugin again.
+        loader = KubeConfigLoader(
+            files.config, name, config_base_path=None, config_persister=files.save_changes
+        )
+        configuration = Configuration()
+        async with asyncio.timeout(_PLUGIN_TIMEOUT):
+            await loader.load_and_set(configuration)
+        if not re.match(r"https?://[^/]", getattr(loader, "host", "")):
+            raise CredentialsError(f"the cluster of context {name!r} has no http(s) server address")
+        expiry = getattr(loader, "exec_plugin_expiry", None)
+        namespace = (loader.current_context or {})["context"].get("namespace")
+        return _Login(configuration, namespace or "default", expiry and expiry.timestamp())
+
+    return login
+
+
+def _context_name(files: "KubeConfigMerger", wanted: str | None) -> str:
+    documents = files.config_files.values()
+    known = [entry["name"] for document in documents for entry in document.get("contexts") or ()]
+    # As in kubectl, the first file that names a current context wins; the library takes the last.
+    current = (document.get("current-context") for document in documents)
+    name = wanted or next(filter(None, current), None)
+    if name not in known:
+        problem = f"no context named {name!r}" if name else "no current context"
+        raise CredentialsError(f"{problem} (it has: {', '.join(known) or 'none'})")
+    return str(name)
+
+
+def _cause(error: Exception) -> str:
+    """One line, without the excerpts of the file that parsers quote: they may hold a token."""
+    if isinstance(error, yaml.YAMLError):
+        mark = getattr(error, "problem_mark", None)
+        return f"not valid YAML (line {mark.line + 1})" if mark else "not valid YAML"
+    if isinstance(error, TimeoutError):
+        return f"the credential plugin gave no answer in {_PLUGIN_TIMEOUT:g}s"
+    if isinstance(error, TypeError | AttributeError | LookupError | UnicodeError | AssertionError):
+        return "not laid out as a kubeconfig"
+    return re.sub(r"/\{.*\}", "", " ".join(str(error).split()))
