@@ -1,0 +1,43 @@
+"""The ledger, claims, one decision, and the interfaces of plugins and adapters.
+
+The names exported here are public, and are all that a plugin needs to import.
+"""
+
+from extender.framework.arrays import Floats, Ints, Mask
+from extender.framework.plugin import (
+    Decision,
+    FilterPlugin,
+    Plugin,
+    PluginArgs,
+    Poll,
+    QueueSortPlugin,
+    ScorePlugin,
+    Solve,
+)
+from extender.framework.row_cache import RowCache
+from extender.framework.view import View
+from extender.model.demand import GpuAsk
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.refusal import Change, Refusal
+
+__all__ = [
+    "Change",
+    "Decision",
+    "FilterPlugin",
+    "Floats",
+    "GpuAsk",
+    "Ints",
+    "Mask",
+    "Node",
+    "Plugin",
+    "PluginArgs",
+    "Pod",
+    "Poll",
+    "QueueSortPlugin",
+    "Refusal",
+    "RowCache",
+    "ScorePlugin",
+    "Solve",
+    "View",
+]

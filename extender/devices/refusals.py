@@ -1,0 +1,18 @@
+"""What the adapters say of a node that will not do."""
+
+from extender.model.refusal import Change, Refusal
+
+_PLUGIN = "GpuCards"
+
+NO_GPUS = Refusal(_PLUGIN, "node has no usable GPU", Change.NODES)
+WRONG_MODEL = Refusal(_PLUGIN, "too few GPUs of the requested model or UUID", Change.NODES)
+CANNOT_SHARE = Refusal(_PLUGIN, "node's device plugin cannot share a GPU", Change.NODES)
+TOO_FEW_CARDS = Refusal(_PLUGIN, "too few healthy GPUs", Change.NODES)
+NO_MEMORY = Refusal(_PLUGIN, "too few GPUs with enough free memory")
+NO_CORES = Refusal(_PLUGIN, "too few GPUs with enough free cores")
+NO_SLOTS = Refusal(_PLUGIN, "too few GPUs with a free slot")
+NO_ARRANGEMENT = Refusal(_PLUGIN, "the pod's containers do not fit on the GPUs together")
+
+
+def left_out(reason: str) -> Refusal:
+    return Refusal(_PLUGIN, reason, Change.NODES)

@@ -1,0 +1,49 @@
+"""Promised room."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from extender.framework.room import Allocation
+from extender.model.pod import Pod
+
+
+class Purpose(Enum):
+    FILTER = "filter"
+    HOLD = "hold"
+    GANG = "gang"
+    PREEMPTION = "preemption"
+    NOMINATION = "nomination"
+    MOVE = "move"
+    STARVATION = "starvation"
+
+
+class Stage(Enum):
+    HELD = "held"  # a higher priority may still displace it
+    GIVEN = "given"  # kube-scheduler has been told the node
+    BINDING = "binding"  # never expires
+    SENT = "sent"  # bound, or perhaps bound: only the watch or a read ends it
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """Room for one pod. Claims with the same owner were taken together and are displaced so."""
+
+    owner: str
+    allocation: Allocation
+    purpose: Purpose
+    stage: Stage = Stage.HELD
+    deadline: float = math.inf
+    # Until these pods leave, the claim overlaps them, and the node shows less than no room.
+    waits_for: frozenset[str] = frozenset()
+
+    @property
+    def pod(self) -> Pod:
+        return self.allocation.pod
+
+    @property
+    def node(self) -> str:
+        return self.allocation.node
+
+    def yields_to(self, priority: int) -> bool:
+        return self.stage is Stage.HELD and self.pod.priority < priority

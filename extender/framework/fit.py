@@ -1,0 +1,96 @@
+"""Whether a pod has room on a node. No profile can switch this off."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from extender.framework.adapter import CardCosts
+from extender.framework.arrays import Ints, Mask
+from extender.framework.ledger import Ledger
+from extender.framework.room import Allocation, Room, allocate
+from extender.framework.row_cache import RowCache
+from extender.framework.verdict import Verdict
+from extender.framework.view import View
+from extender.model.demand import Demand
+from extender.model.pod import Pod
+from extender.model.refusal import Change, Refusal
+
+OUTSIDE_POOL = Refusal("NodePool", "node is outside kubestow's nodeSelector", Change.NODES)
+UNPUBLISHED = Refusal("NodeResources", "no node has a resource that the pod asks for", Change.NODES)
+
+
+class Fit:
+    def __init__(self, ledger: Ledger, ignored: Collection[str] = ()) -> None:
+        self._ledger = ledger
+        self._ignored = frozenset(ignored)
+        self._refusals: list[Refusal] = []
+        self._codes = RowCache(np.int64)
+        self._copies = RowCache(np.int64, keys=64)
+
+    def verdict(self, demand: Demand, nodes: View) -> Verdict:
+        # A new kind of resource changes the reason given for nodes that have not changed.
+        key = (demand, len(nodes.table.free))
+        codes = self._codes.get(key, nodes, lambda changed: self._judge(demand, changed))
+        return Verdict(codes, self._refusals[:])
+
+    def copies(self, demand: Demand, nodes: View) -> Ints:
+        """How many such pods each node has room for. With several GPU containers, at most."""
+        return self._copies.get(demand, nodes, lambda changed: self._count(demand, changed))
+
+    def allocate(self, pod: Pod, room: Room, costs: CardCosts | None = None) -> Allocation | None:
+        """The pod's place in one room, or None."""
+        if not self._has_resources(pod.demand, room):
+            return None
+        assignment = self._ledger.adapters[room.adapter].assign(pod.demand, room, costs)
+        return None if assignment is None else allocate(pod, room.node.name, assignment)
+
+    def still_fits(self, allocation: Allocation, room: Room) -> bool:
+        """Whether these very cards are there and free, in a room that does not count them."""
+        cards = room.inventory.cards
+        if bool(allocation.cards) != bool(cards and allocation.pod.demand.asks):
+            return False
+        for share in allocation.cards:
+            i = room.positions.get(share.uuid)
+            if i is None or not cards[i].usable or room.slots[i] < share.slots:
+                return False
+            if room.memory[i] < share.memory or room.cores[i] < max(share.cores, 1):
+                return False
+        if allocation.cards:
+            return self._has_resources(allocation.pod.demand, room)
+        return self.allocate(allocation.pod, room) is not None
+
+    def _has_resources(self, demand: Demand, room: Room) -> bool:
+        free = room.free
+        for name, amount in demand.resources:
+            if free.get(name, 0) < amount and name not in self._ignored:
+                return False
+        return True
+
+    def _judge(self, demand: Demand, nodes: View) -> Ints:
+        verdict = Verdict(np.zeros(len(nodes), np.int64), self._refusals)
+        verdict.refuse_all(self._refuse(demand, nodes))
+        return verdict.codes
+
+    def _refuse(self, demand: Demand, nodes: View) -> Iterator[tuple[Refusal, Mask]]:
+        yield OUTSIDE_POOL, nodes.outside != 0
+        if demand.uses_gpus:
+            for i, adapter in enumerate(self._ledger.adapters):
+                if np.count_nonzero(mine := nodes.adapter == i):
+                    for refusal, refused in adapter.refusals(demand, nodes):
+                        yield refusal, refused & mine
+        for name, amount in demand.resources:
+            if name not in self._ignored:
+                known = name in nodes.table.free
+                refusal = Refusal("NodeResources", f"not enough unclaimed {name}")
+                yield refusal if known else UNPUBLISHED, nodes.free(name) < amount
+
+    def _count(self, demand: Demand, nodes: View) -> Ints:
+        copies = np.where(self.verdict(demand, nodes).passed, np.iinfo(np.int32).max, 0)
+        for name, amount in demand.resources:
+            if name not in self._ignored:
+                copies = np.minimum(copies, np.maximum(nodes.free(name), 0) // amount)
+        if demand.asks:
+            for i, adapter in enumerate(self._ledger.adapters):
+                if np.count_nonzero(mine := nodes.adapter == i):
+                    copies[mine] = np.minimum(copies, adapter.copies(demand, nodes))[mine]
+        return copies

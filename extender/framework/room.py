@@ -1,0 +1,111 @@
+"""One node's room in plain Python, which is quicker than arrays for trying things on one node."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from msgspec import Struct
+
+from extender.model.demand import GpuAsk
+from extender.model.node import Assignment, CardShare, Inventory, Node
+from extender.model.pod import Pod
+
+# No two states of any room, real or supposed, share a version. Caches rely on that.
+_versions = count(1)
+
+
+class Allocation(Struct, frozen=True, gc=False):
+    """What one pod takes of one node."""
+
+    pod: Pod
+    node: str
+    assignment: Assignment = ()
+    cards: tuple[CardShare, ...] = ()  # the most that it holds of each card at any time
+    guessed: bool = False  # the pod does not say which cards it has
+
+
+def allocate(pod: Pod, node: str, assignment: Assignment, *, guessed: bool = False) -> Allocation:
+    return Allocation(pod, node, assignment, peak_use(pod.demand.asks, assignment), guessed)
+
+
+def peak_use(asks: Sequence[GpuAsk], assignment: Assignment) -> tuple[CardShare, ...]:
+    """Containers that run together add up; an init container counts only while it runs."""
+    if len(assignment) < 2:
+        return assignment[0] if assignment else ()
+    running: dict[str, tuple[int, ...]] = {}
+    peak: dict[str, tuple[int, ...]] = {}
+    for ask, shares in zip(asks, assignment, strict=True):
+        for share in shares:
+            memory, cores, slots = running.get(share.uuid, (0, 0, 0))
+            use = (memory + share.memory, cores + share.cores, slots + 1)
+            peak[share.uuid] = tuple(map(max, use, peak.get(share.uuid, use)))
+            if not ask.transient:
+                running[share.uuid] = use
+    return tuple(CardShare(uuid, *use) for uuid, use in peak.items())
+
+
+class Room:
+    """What is free on a node. `memory`, `cores` and `slots` follow `inventory.cards`."""
+
+    __slots__ = (
+        "adapter",
+        "cores",
+        "free",
+        "inventory",
+        "memory",
+        "node",
+        "positions",
+        "row",
+        "slots",
+        "version",
+    )
+
+    def __init__(self, node: Node, inventory: Inventory, adapter: int, row: int) -> None:
+        self.node = node
+        self.inventory = inventory
+        self.adapter = adapter
+        self.row = row
+        self.positions = {card.uuid: i for i, card in enumerate(inventory.cards)}
+        self.free = dict(node.allocatable)
+        self.memory = [card.memory for card in inventory.cards]
+        self.cores = [card.cores for card in inventory.cards]
+        self.slots = [card.slots for card in inventory.cards]
+        self.version = next(_versions)
+
+    def copy(self) -> "Room":
+        other = Room.__new__(Room)
+        other.node, other.inventory, other.adapter = self.node, self.inventory, self.adapter
+        other.row, other.positions, other.version = self.row, self.positions, self.version
+        other.free = self.free.copy()
+        other.memory, other.cores, other.slots = self.memory[:], self.cores[:], self.slots[:]
+        return other
+
+    def emptied(self) -> "Room":
+        return Room(self.node, self.inventory, self.adapter, self.row)
+
+    def without(self, allocations: Iterable[Allocation]) -> "Room":
+        other = self.copy()
+        for allocation in allocations:
+            other.remove(allocation)
+        return other
+
+    def add(self, allocation: Allocation) -> None:
+        self._charge(allocation, 1)
+
+    def remove(self, allocation: Allocation) -> None:
+        self._charge(allocation, -1)
+
+    def charge_cards(self, shares: Iterable[CardShare], sign: int = 1) -> None:
+        for share in shares:
+            # A card that has vanished is charged again if it comes back.
+            if (i := self.positions.get(share.uuid)) is not None:
+                self.memory[i] -= sign * share.memory
+                self.cores[i] -= sign * share.cores
+                self.slots[i] -= sign * share.slots
+
+    def _charge(self, allocation: Allocation, sign: int) -> None:
+        free = self.free
+        for name, amount in allocation.pod.demand.resources:
+            if name in free:
+                free[name] -= sign * amount
+        self.charge_cards(allocation.cards, sign)
+        self.version = next(_versions)

@@ -1,0 +1,114 @@
+"""Every room, mirrored into arrays with a row for each node."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.framework.arrays import Ints
+from extender.framework.room import Room
+
+_NODE_COLUMNS = ("version", "node_version", "adapter", "model", "counted", "left_out", "outside")
+_CARD_COLUMNS = (
+    "card_memory",
+    "card_cores",
+    "card_slots",
+    "card_model",
+    "card_usable",
+    "free_memory",
+    "free_cores",
+    "free_slots",
+)
+
+
+class Table:
+    """A node keeps its row while it exists. Card columns are padded with zeros."""
+
+    def __init__(self) -> None:
+        self.capacity = 64
+        self.width = 1
+        self.rooms: dict[int, Room] = {}
+        self.row_of: dict[str, int] = {}
+        self.models: list[str] = [""]
+        self.columns: dict[str, NDArray[Any]] = {
+            **{name: np.zeros(self.capacity, np.int64) for name in _NODE_COLUMNS},
+            **{name: np.zeros((self.capacity, self.width), np.int64) for name in _CARD_COLUMNS},
+        }
+        # Only resources that some node publishes get a column, so that no pod can add one.
+        self.allocatable: dict[str, Ints] = {}
+        self.free: dict[str, Ints] = {}
+        self._spare_rows: list[int] = []
+        self._rows: Ints | None = None
+
+    @property
+    def rows(self) -> Ints:
+        if self._rows is None:
+            self._rows = np.array(sorted(self.rooms), np.int64)
+        return self._rows
+
+    def row_for(self, name: str) -> int:
+        if name not in self.row_of:
+            self.row_of[name] = self._spare_rows.pop() if self._spare_rows else len(self.row_of)
+            self._rows = None
+        return self.row_of[name]
+
+    def drop(self, name: str) -> None:
+        row = self.row_of.pop(name)
+        del self.rooms[row]
+        self._spare_rows.append(row)
+        self._rows = None
+
+    def put(self, room: Room, *, outside: bool) -> None:
+        """Write a new or changed node."""
+        row, inventory, cards = room.row, room.inventory, room.inventory.cards
+        self._grow(row + 1, len(cards))
+        for name in room.free.keys() - self.free.keys():
+            self.allocatable[name] = np.zeros(self.capacity, np.int64)
+            self.free[name] = np.zeros(self.capacity, np.int64)
+        for name, column in self.allocatable.items():
+            column[row] = self.free[name][row] = room.node.allocatable.get(name, 0)
+        columns = self.columns
+        columns["node_version"][row] = room.version
+        columns["adapter"][row] = room.adapter
+        columns["model"][row] = self._model_id(inventory.model)
+        columns["counted"][row] = inventory.counted
+        columns["left_out"][row] = inventory.left_out is not None
+        columns["outside"][row] = outside
+        for name in _CARD_COLUMNS:
+            columns[name][row] = 0
+        held = (row, slice(len(cards)))
+        columns["card_memory"][held] = [card.memory for card in cards]
+        columns["card_cores"][held] = [card.cores for card in cards]
+        columns["card_slots"][held] = [card.slots for card in cards]
+        columns["card_model"][held] = [self._model_id(card.model) for card in cards]
+        columns["card_usable"][held] = [card.usable for card in cards]
+        self.update(room)
+
+    def update(self, room: Room) -> None:
+        """Write what is free in a room whose node has not changed."""
+        row, columns = room.row, self.columns
+        self.rooms[row] = room
+        columns["version"][row] = room.version
+        for name, amount in room.free.items():
+            self.free[name][row] = amount
+        if cards := len(room.memory):
+            columns["free_memory"][row, :cards] = room.memory
+            columns["free_cores"][row, :cards] = room.cores
+            columns["free_slots"][row, :cards] = room.slots
+
+    def _model_id(self, model: str) -> int:
+        if model not in self.models:
+            self.models.append(model)
+        return self.models.index(model)
+
+    def _grow(self, rows: int, width: int) -> None:
+        more_rows = self.capacity if rows > self.capacity else 0
+        more_cards = max(0, width - self.width)
+        if not (more_rows or more_cards):
+            return
+        padding = ((0, more_rows), (0, more_cards))
+        for group in (self.columns, self.allocatable, self.free):
+            for name, column in group.items():
+                group[name] = np.pad(column, padding[: column.ndim])
+        self.capacity += more_rows
+        self.width += more_cards

@@ -1,0 +1,34 @@
+"""Why a node will not do, and which changes could alter that."""
+
+from dataclasses import dataclass
+from enum import Flag, auto
+
+
+class Change(Flag):
+    """The causes of a move request."""
+
+    NODE_ADDED = auto()
+    NODE_CHANGED = auto()
+    CARD_HEALTHY = auto()
+    POD_LEFT = auto()
+    CLAIM_ENDED = auto()
+    POD_CHANGED = auto()
+    GROUP_CHANGED = auto()
+    VOLUME_CHANGED = auto()
+    CONFIG_RELOADED = auto()
+    PLUGIN_TRIGGER = auto()
+
+    NODES = NODE_ADDED | NODE_CHANGED | CARD_HEALTHY
+    ROOM = NODES | POD_LEFT | CLAIM_ENDED
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """`text` must be the same on every attempt: kube-scheduler retries a pod when it changes.
+
+    A new node, a change to the pod itself and a reloaded configuration undo any refusal.
+    """
+
+    plugin: str
+    text: str
+    undone_by: Change = Change.ROOM

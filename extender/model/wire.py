@@ -1,0 +1,189 @@
+"""The fields of API objects that we read. Decoding skips all others without building them."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+Quantities = dict[str, str | int | float]
+
+
+class Wire(Struct, rename="camel", gc=False):
+    pass
+
+
+class OwnerReference(Wire):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Metadata(Wire):
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: list[OwnerReference] | None = None
+
+
+class Expression(Wire):
+    key: str
+    operator: str
+    values: list[str] | None = None
+
+
+class LabelSelector(Wire):
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[Expression] | None = None
+
+
+class NodeSelectorTerm(Wire):
+    match_expressions: list[Expression] | None = None
+    match_fields: list[Expression] | None = None
+
+
+class NodeSelector(Wire):
+    node_selector_terms: list[NodeSelectorTerm] | None = None
+
+
+class Unread(Wire):
+    """An object that matters only by being there."""
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Wire):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: list[Unread] | None = field(default=None, name=_PREFERRED)
+
+
+class PodAffinityTerm(Wire):
+    label_selector: LabelSelector | None = None
+    topology_key: str = ""
+
+
+class PodAffinity(Wire):
+    required: list[PodAffinityTerm] | None = field(default=None, name=_REQUIRED)
+    preferred: list[Unread] | None = field(default=None, name=_PREFERRED)
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Wire):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Taint(Wire, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Resources(Wire):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Port(Wire):
+    host_port: int = 0
+
+
+class Container(Wire):
+    name: str = ""
+    image: str = ""
+    resources: Resources | None = None
+    restart_policy: str | None = None
+    ports: list[Port] | None = None
+
+
+class ClaimSource(Wire):
+    claim_name: str = ""
+
+
+class Volume(Wire):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Unread | None = None
+
+
+class PodSpec(Wire):
+    containers: list[Container]
+    init_containers: list[Container] | None = None
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int | None = None
+    preemption_policy: str | None = None
+    overhead: Quantities | None = None
+    resources: Resources | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: list[Toleration] | None = None
+    topology_spread_constraints: list[SpreadConstraint] | None = None
+    resource_claims: list[Unread] | None = None
+    scheduling_gates: list[Unread] | None = None
+    volumes: list[Volume] | None = None
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Wire):
+    phase: str = "Pending"
+    conditions: list[Condition] | None = None
+    nominated_node_name: str = ""
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+    resize: str = ""
+
+
+class Pod(Wire):
+    metadata: Metadata
+    spec: PodSpec
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class Image(Wire):
+    names: list[str] | None = None
+
+
+class NodeSpec(Wire):
+    unschedulable: bool = False
+    taints: list[Taint] | None = None
+
+
+class NodeStatus(Wire):
+    allocatable: Quantities | None = None
+    images: list[Image] | None = None
+
+
+class Node(Wire):
+    metadata: Metadata
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
