@@ -53,7 +53,7 @@ class Api:
         self.before_write: Callable[[], None] = lambda: None
         self._session = session
         self._credentials = credentials
-        self._host: str = configuration.host
+        self._host = str(configuration.host)
         self._reads = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._writes = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._options: dict[str, Any] = {

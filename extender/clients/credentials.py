@@ -82,7 +82,7 @@ async def load_credentials(kubeconfig: Path | None, context: str | None) -> Cred
     in_cluster = not paths and not context and os.environ.get("KUBERNETES_SERVICE_HOST")
     if not paths and not in_cluster:
         paths = [Path.home() / ".kube" / "config"]
-        if not os.path.lexists(paths[0]):
+        if not paths[0].exists():
             raise CredentialsError(
                 f"no cluster is configured: pass --kubeconfig, set KUBECONFIG, or create {paths[0]}"
             )

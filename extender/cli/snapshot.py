@@ -1,0 +1,66 @@
+"""`kubestow snapshot`."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from extender.workloads.manifests import Manifest
+from extender.workloads.snapshot import build, trim_node, trim_pod
+from extender.workloads.workload import WorkloadError
+
+
+def snapshot(
+    kubeconfig: Annotated[Path | None, typer.Option(help="The cluster's kubeconfig.")] = None,
+    context: Annotated[str | None, typer.Option(help="A context other than the current.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")
+    ] = None,
+) -> None:
+    """Save a cluster's nodes and pods for `simulate`, without commands, environment or secrets."""
+    nodes, pods = asyncio.run(_read_cluster(kubeconfig, context))
+    text = json.dumps(build(nodes, pods))
+    if output is None:
+        typer.echo(text)
+    else:
+        _write_whole(output, text + "\n")
+        typer.echo(f"Saved {len(nodes)} nodes and {len(pods)} pods to {output}", err=True)
+
+
+async def _read_cluster(
+    kubeconfig: Path | None, context: str | None
+) -> tuple[list[Manifest], list[Manifest]]:
+    from msgspec.json import decode
+
+    from extender.clients.api import connect
+    from extender.clients.collection import pages
+
+    unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+    nodes: list[Manifest] = []
+    pods: list[Manifest] = []
+    async with connect(kubeconfig, context) as api:
+        async for page in pages(api, "/api/v1/nodes"):
+            nodes += (trim_node(decode(raw)) for raw in page.items or ())
+        async for page in pages(api, "/api/v1/pods", unfinished):
+            pods += (trim_pod(decode(raw)) for raw in page.items or ())
+    return nodes, pods
+
+
+def _write_whole(path: Path, text: str) -> None:
+    """A failure leaves the old file as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            path.write_text(text)
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{target.name}.{os.getpid()}")
+        try:
+            draft.write_text(text)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise WorkloadError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,98 @@
+"""Nodes and pods from the output of `kubectl get -o yaml` or `-o json`, or from a snapshot."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from extender.model import wire
+from extender.workloads import snapshot
+from extender.workloads.gpus import gpu_demand
+from extender.workloads.manifests import Manifest
+from extender.workloads.workload import GROUP_LABEL, Job, WorkloadError
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SHAPES: dict[str, type[wire.Wire]] = {"Node": wire.Node, "Pod": wire.Pod}
+
+
+def is_dump(text: str) -> bool:
+    return bool(re.match(r"\s*[{\[]", text) or re.search(r"""(?m)^["']?kind["']? *:""", text))
+
+
+def objects(path: Path, text: str, kind: str) -> list[Manifest]:
+    """The objects of one kind, checked, and cut down to what scheduling reads."""
+    trim = snapshot.trim_node if kind == "Node" else snapshot.trim_pod
+    found: dict[tuple[str, str], Manifest] = {}
+    items = (item for its, item in _flatten(_documents(path, text), str(path)) if its == kind)
+    for number, item in enumerate(items, 1):
+        try:
+            item = msgspec.to_builtins(item)  # YAML turns unquoted times into objects.
+            msgspec.convert(item, _SHAPES[kind])
+            kept = trim(item)
+            if kind == "Pod":
+                gpu_demand(kept)
+        except (msgspec.ValidationError, ValueError, TypeError, AttributeError) as error:
+            raise WorkloadError(f"{path}: {kind} number {number}: {error}") from error
+        key = (kept["metadata"].get("namespace", "default"), kept["metadata"]["name"])
+        if found.setdefault(key, kept) is not kept:
+            raise WorkloadError(f"{path}: {kind} {key[1]!r} appears twice")
+    return list(found.values())
+
+
+def as_jobs(pods: list[Manifest], card_memory: int) -> list[Job]:
+    """Each pod, or each group of pods, as a job that has yet to be placed."""
+    groups: dict[tuple[str, str, bool], list[Manifest]] = defaultdict(list)
+    for pod in pods:
+        meta = pod["metadata"]
+        group = meta.get("labels", {}).get(GROUP_LABEL)
+        key = (meta.get("namespace", "default"), group or meta["name"], bool(group))
+        groups[key].append(_unbound(pod))
+    return [
+        Job(f"{namespace}/{name}", tuple(group), sum(gpu_demand(p, card_memory) for p in group))
+        for (namespace, name, _), group in groups.items()
+    ]
+
+
+def _unbound(pod: Manifest) -> Manifest:
+    meta = {k: v for k, v in pod["metadata"].items() if k not in ("uid", "deletionTimestamp")}
+    annotations = meta.get("annotations", {})
+    meta["annotations"] = {k: v for k, v in annotations.items() if not k.startswith("hami.io/")}
+    spec = {k: v for k, v in pod["spec"].items() if k != "nodeName"} | {"schedulerName": "kubestow"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def _documents(path: Path, text: str) -> list[Any]:
+    try:
+        if re.match(r"\s*[{\[]", text):
+            return [msgspec.json.decode(text)]
+        return list(yaml.load_all(text, _Loader))
+    except (msgspec.DecodeError, RecursionError) as error:
+        offset = re.search(r"byte (\d+)", str(error))
+        line = text.encode()[: int(offset[1]) if offset else None].count(b"\n") + 1
+        raise WorkloadError(f"{path}, line {line}: {error}") from error
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise WorkloadError(f"{path}{where}: not valid YAML") from error
+
+
+def _flatten(value: Any, source: str, implied: str = "") -> Iterator[tuple[str, Manifest]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _flatten(item, source, implied)
+    elif isinstance(value, dict):
+        kind = str(value.get("kind", implied))
+        if kind == snapshot.KIND:
+            yield from _flatten(snapshot.contents(value, source), source)
+        elif kind.endswith("List"):
+            yield from _flatten(value.get("items"), source, kind.removesuffix("List"))
+        elif kind:
+            yield kind, value
+        else:
+            raise WorkloadError(f"{source}: an object has no kind")
+    elif value is not None:
+        raise WorkloadError(f"{source}: expected Kubernetes objects, found {str(value)[:40]!r}")

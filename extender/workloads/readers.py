@@ -1,0 +1,73 @@
+"""Read nodes and jobs from a file of any supported format, told apart by content."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from extender.workloads import dumps, traces
+from extender.workloads.gpus import CARD_MEMORY, usual_card_memory
+from extender.workloads.manifests import Manifest
+from extender.workloads.table import Row, find_table, read_text
+from extender.workloads.workload import Job, Workload, WorkloadError
+
+# Each table by the column that names its rows.
+_LAYOUTS = {"sn": traces.OPENB_NODES, "name": traces.OPENB_PODS, "job_id": traces.ITP_JOBS}
+
+
+def read_nodes(path: Path) -> list[Manifest]:
+    text = read_text(path)
+    if dumps.is_dump(text):
+        nodes = dumps.objects(path, text, "Node")
+    else:
+        layout, rows = _table(path, text)
+        nodes = [traces.openb_node(row) for row in rows] if layout == "sn" else []
+    if not nodes:
+        raise WorkloadError(f"{path}: holds no nodes")
+    return nodes
+
+
+def read_jobs(path: Path, *, card_memory: int = CARD_MEMORY) -> list[Job]:
+    """Every unfinished pod as a job to place. `card_memory` sizes the shares of a dump."""
+    return _read_pods(path, card_memory, set())[1]
+
+
+def read_workload(nodes: Path, pods: Path, *, keep_bound: bool = True) -> Workload:
+    """Pods that are bound to one of the nodes stay there, unless `keep_bound` is off."""
+    cluster = read_nodes(nodes)
+    names = {node["metadata"]["name"] for node in cluster} if keep_bound else set()
+    return Workload(cluster, *_read_pods(pods, usual_card_memory(cluster), names))
+
+
+def _read_pods(path: Path, card_memory: int, nodes: set[str]) -> tuple[list[Manifest], list[Job]]:
+    text = read_text(path)
+    running: list[Manifest] = []
+    if dumps.is_dump(text):
+        waiting: list[Manifest] = []
+        for pod in dumps.objects(path, text, "Pod"):
+            if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
+                (running if pod["spec"].get("nodeName") in nodes else waiting).append(pod)
+        jobs = dumps.as_jobs(waiting, card_memory)
+    else:
+        layout, rows = _table(path, text)
+        read = traces.openb_job if layout == "name" else traces.itp_job
+        jobs = [read(row) for row in rows] if layout != "sn" else []
+    if not jobs and not running:
+        raise WorkloadError(f"{path}: holds no pods")
+    return running, jobs
+
+
+def _table(path: Path, text: str) -> tuple[str, Iterator[Row]]:
+    table = find_table(path, text, _LAYOUTS)
+    if table is None:
+        raise WorkloadError(
+            f"{path}: not an openb or itp table, kubectl's YAML or JSON, or a kubestow snapshot"
+        )
+    layout, rows = table
+    return layout, _named_once(rows, layout)
+
+
+def _named_once(rows: Iterator[Row], column: str) -> Iterator[Row]:
+    lines: dict[str, int] = {}
+    for row in rows:
+        if (first := lines.setdefault(row.text(column), row.line)) != row.line:
+            raise row.error(column, f"is also on line {first}")
+        yield row

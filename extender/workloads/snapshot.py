@@ -1,0 +1,100 @@
+"""A cluster's nodes and pods, cut down by an allow-list to what scheduling reads."""
+
+from typing import Any
+
+from extender.workloads.manifests import Manifest
+from extender.workloads.workload import WorkloadError
+
+API_VERSION = "kubestow.io/v1alpha1"
+KIND = "Snapshot"
+
+
+def _fields(names: str, **nested: Any) -> dict[str, Any]:
+    """`names` are kept whole, and `nested` are cut down in turn."""
+    return dict.fromkeys(names.split()) | nested
+
+
+_ANNOTATIONS = """
+    kubestow.io/profile kubestow.io/group-size kubestow.io/movable kubestow.io/moved-at
+    kubestow.io/required-topology kubestow.io/preferred-topology kubestow.io/do-not-disrupt
+    hami.io/node-nvidia-register hami.io/node-nvidia-score hami.io/node-handshake
+    hami.io/device-cordon hami.io/vgpu-devices-allocated hami.io/vgpu-mig-allocations
+    hami.io/vgpu-node hami.io/bind-phase nvidia.com/numa-bind nvidia.com/vgpu-mode
+    nvidia.com/use-gputype nvidia.com/nouse-gputype nvidia.com/use-gpuuuid nvidia.com/nouse-gpuuuid
+    cluster-autoscaler.kubernetes.io/safe-to-evict karpenter.sh/do-not-disrupt
+"""
+_METADATA = _fields(
+    "name namespace uid labels creationTimestamp deletionTimestamp",
+    annotations=_fields(_ANNOTATIONS),
+    ownerReferences=_fields("apiVersion kind name uid controller"),
+)
+_CONDITIONS = _fields("type status reason")
+_CONTAINER = _fields(
+    "name image resources restartPolicy", ports=_fields("containerPort hostPort protocol")
+)
+_CONTAINER_STATUS = _fields("name resources allocatedResources")
+_NODE = _fields(
+    "",
+    metadata=_METADATA,
+    spec=_fields("unschedulable taints"),
+    status=_fields("capacity allocatable images", conditions=_CONDITIONS),
+)
+_POD = _fields(
+    "",
+    metadata=_METADATA,
+    spec=_fields(
+        """nodeName schedulerName priority priorityClassName preemptionPolicy overhead resources
+        nodeSelector affinity tolerations topologySpreadConstraints schedulingGates""",
+        containers=_CONTAINER,
+        initContainers=_CONTAINER,
+        resourceClaims=_fields("name"),
+        volumes=_fields("name", persistentVolumeClaim=_fields("claimName"), ephemeral={}),
+    ),
+    status=_fields(
+        "phase nominatedNodeName resize",
+        conditions=_CONDITIONS,
+        containerStatuses=_CONTAINER_STATUS,
+        initContainerStatuses=_CONTAINER_STATUS,
+    ),
+)
+
+
+def trim_node(node: Manifest) -> Manifest:
+    return {"apiVersion": "v1", "kind": "Node", **_keep(node, _NODE)}
+
+
+def trim_pod(pod: Manifest) -> Manifest:
+    kept = _keep(pod, _POD)
+    # A volume with only its name left was a secret, a config map or the like.
+    if claims := [volume for volume in kept["spec"].pop("volumes", ()) if len(volume) > 1]:
+        kept["spec"]["volumes"] = claims
+    return {"apiVersion": "v1", "kind": "Pod", **kept}
+
+
+def build(nodes: list[Manifest], pods: list[Manifest]) -> Manifest:
+    return {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "nodes": [trim_node(node) for node in nodes],
+        "pods": [trim_pod(pod) for pod in pods],
+    }
+
+
+def contents(document: Manifest, source: str) -> list[Manifest]:
+    """The nodes and pods of a snapshot."""
+    if (version := document.get("apiVersion")) != API_VERSION:
+        raise WorkloadError(
+            f"{source}: a snapshot of version {version!r}; this kubestow reads {API_VERSION}"
+        )
+    nodes, pods = document.get("nodes"), document.get("pods")
+    if not isinstance(nodes, list) or not isinstance(pods, list):
+        raise WorkloadError(f"{source}: a snapshot needs the lists nodes and pods")
+    return nodes + pods
+
+
+def _keep(value: Any, allowed: dict[str, Any] | None) -> Any:
+    if allowed is None:
+        return value
+    if isinstance(value, list):
+        return [_keep(item, allowed) for item in value]
+    return {k: _keep(v, allowed[k]) for k, v in value.items() if k in allowed and v is not None}
