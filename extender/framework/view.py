@@ -15,6 +15,13 @@ from extender.model.node import Node
 T = TypeVar("T")
 
 
+def lasting(asks: tuple[GpuAsk, ...]) -> tuple[GpuAsk, ...]:
+    """The asks that a score should count: an init container's only when there is no other."""
+    if len(asks) < 2:
+        return asks
+    return tuple(ask for ask in asks if not ask.transient) or asks[:1]
+
+
 class _Lazy(Generic[T]):
     """`functools.cached_property` without its lock, which costs as much as a small array."""
 
@@ -137,6 +144,7 @@ class View:
 
     adapter = _column("adapter")
     outside = _column("outside")
+    linked = _column("linked")
     left_out = _column("left_out")
     model = _column("model")
     counted_gpus = _column("counted")
@@ -177,6 +185,19 @@ class View:
         capacity: Ints = 1000 * (self.card_usable.sum(axis=1) + self.counted_gpus)
         return capacity
 
+    @_Lazy
+    def idle_gpus(self) -> Ints:
+        idle: Ints = (self.card_free >= 1000).sum(axis=1) + self.counted_free
+        return idle
+
+    def gpu_asked(self, asks: tuple[GpuAsk, ...]) -> Floats:
+        """The GPU that the asks take on each node, in whole thousandths of its largest card."""
+        asked = np.zeros(len(self))
+        for ask in lasting(asks):
+            size = self.ask_size(ask).min(axis=1, where=self.card_usable, initial=1000)
+            asked += ask.count * np.rint(size)
+        return asked
+
     def ask_memory(self, ask: GpuAsk) -> NDArray[Any] | int:
         """The MiB that the ask takes on each card."""
         return ask.memory or self.card_memory * ask.percent // 100
@@ -205,7 +226,7 @@ class View:
             return self.card_usable
         allowed: Mask = self.card_usable & self.models_allowed(card_filter)[self.card_model]
         if card_filter.uuids or card_filter.not_uuids:
-            for i in allowed.any(axis=1).nonzero()[0].tolist():
+            for i in np.flatnonzero(allowed.any(axis=1)).tolist():
                 for j, card in enumerate(self.room(i).inventory.cards):
                     allowed[i, j] &= card_filter.allows_uuid(card.uuid)
         return allowed

@@ -1,0 +1,77 @@
+"""What pods have asked for lately."""
+
+from collections.abc import Hashable
+from typing import Generic, NamedTuple, TypeVar
+
+from extender.framework import GpuAsk, Pod
+from extender.framework.view import lasting
+from extender.model.demand import CardFilter
+from extender.model.selectors import NodeTerms, Selector
+
+Key = TypeVar("Key", bound=Hashable)
+
+HALF_LIFE = 4096  # pods
+MAX_KEYS = 1024
+_GROWTH = 2 ** (1 / HALF_LIFE)
+
+
+class Reach(NamedTuple):
+    """What keeps a pod to some of the nodes."""
+
+    card_filter: CardFilter | None = None
+    selector: Selector = ()
+    affinity: NodeTerms | None = None
+
+
+class Shape(NamedTuple):
+    asks: tuple[GpuAsk, ...]
+    cpu: int
+    memory: int
+    reach: Reach
+
+
+def shape_of(pod: Pod) -> Shape:
+    demand, constraints = pod.demand, pod.constraints
+    reach = Reach(demand.card_filter, constraints.node_selector, constraints.node_affinity)
+    return Shape(lasting(demand.asks), demand.amount("cpu"), demand.amount("memory"), reach)
+
+
+class Mix(Generic[Key]):
+    """A histogram of bounded size, in which older pods count for less."""
+
+    def __init__(self) -> None:
+        self._weights: dict[Key, float] = {}
+        # Each pod weighs more than the last, which ages the others without touching them.
+        self._increment = 1.0
+        self._seen = 0
+        self._seen_when_read = 0
+
+    def add(self, key: Key) -> None:
+        self._seen += 1
+        self._increment *= _GROWTH
+        self._weights[key] = self._weights.get(key, 0) + self._increment
+        if self._increment > 2:
+            self._weights = self._aged()
+            self._increment = 1.0
+        if len(self._weights) > MAX_KEYS:
+            self._thin()
+
+    def has_news(self, interval: int) -> bool:
+        """Whether the pods seen have doubled since the last `read`, or grown by `interval`."""
+        return self._seen - self._seen_when_read >= min(max(self._seen_when_read, 1), interval)
+
+    def read(self) -> dict[Key, float]:
+        """A copy, in which the newest pod weighs 1."""
+        self._seen_when_read = self._seen
+        return self._aged()
+
+    def _aged(self) -> dict[Key, float]:
+        aged = ((key, weight / self._increment) for key, weight in self._weights.items())
+        return {key: weight for key, weight in aged if weight > 1e-3}
+
+    def _thin(self) -> None:
+        """Let every other rare key stand for its neighbour, so that rare keys keep their weight."""
+        weights = self._weights
+        rare = sorted(weights, key=weights.__getitem__)[: MAX_KEYS // 2]
+        for dropped, kept in zip(rare[::2], rare[1::2], strict=True):
+            weights[kept] += weights.pop(dropped)
