@@ -137,7 +137,7 @@ def _idle_worth(
     for i, shape in enumerate(large):
         cards, gpu = _cards(shape), CARD * _cards(shape) * within(shape.reach)
         held[:, i] = gpu * supply.total.copies(cards, shape.cpu, shape.memory)
-        free = gpu @ supply.free.copies(cards, shape.cpu, shape.memory)
+        free = (gpu * supply.free.copies(cards, shape.cpu, shape.memory)).sum()
         loads[i] = _load(demand[shape], free, held[:, i].sum(), supply)
     fits = held > 0
     # Squared in effect: where idle nodes are plenty, most will be broken up whatever we do.
