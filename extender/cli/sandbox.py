@@ -1,0 +1,84 @@
+"""`kubestow sandbox`: a real control plane with GPU nodes, to try kubestow by hand."""
+
+import asyncio
+import contextlib
+import shlex
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from extender.sandbox import Kubestow, Sandbox
+
+
+def sandbox(
+    nodes: Annotated[int, typer.Option(min=0, max=5000, help="How many GPU nodes to make.")] = 6,
+    kubernetes: Annotated[str, typer.Option(help="The minor version, 1.30 to 1.34.")] = "1.34",
+    binaries: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="KUBESTOW_BINARIES",
+            help="A folder with etcd, kubectl and the Kubernetes servers, instead of conda-forge.",
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="The extender's configuration.")
+    ] = None,
+) -> None:
+    """Run a real control plane on loopback, with GPU nodes and kubestow, until Ctrl-C."""
+    from extender.sandbox import Sandbox, SandboxError
+
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            asyncio.run(_run(Sandbox(kubernetes, binaries=binaries), nodes, config))
+    except SandboxError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+    typer.echo("Stopped the sandbox and removed its files.", err=True)
+
+
+async def _run(box: "Sandbox", nodes: int, config: Path | None) -> None:
+    from extender.sandbox import SandboxError
+    from extender.sandbox.playground import mixed_nodes
+
+    if task := asyncio.current_task():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    typer.echo("Starting etcd, kube-apiserver and kube-controller-manager...", err=True)
+    async with box:
+        await box.api.create_many(mixed_nodes(nodes))
+        typer.echo("Starting kubestow and two kube-schedulers...", err=True)
+        kubestow = await box.start_kubestow(config)
+        await box.start_scheduler()
+        _welcome(box, kubestow, nodes)
+        everything = [*box.plane.processes, *box.processes]
+        dead = await box.wait_until(
+            lambda: next((each for each in everything if not each.running), None),
+            timeout=float("inf"),
+        )
+        raise SandboxError(f"{dead.name} exited. Its log ends:\n{dead.logs(tail=20)}")
+
+
+def _welcome(box: "Sandbox", kubestow: "Kubestow", nodes: int) -> None:
+    from extender.sandbox.playground import FIRST_POD, write_first_pod
+
+    scheduler = kubestow.scheduler.profiles[0]
+    first_pod = write_first_pod(box, scheduler)
+    typer.echo(f"""
+The sandbox is ready, with {nodes} GPU nodes in two racks. In another terminal:
+
+  export KUBECONFIG={shlex.quote(str(box.kubeconfig))}
+  alias kubectl={shlex.quote(str(box.kubectl))}
+
+Then ask for 4 GiB of one card, and see where it lands:
+
+  kubectl apply -f {shlex.quote(str(first_pod))}
+  kubectl describe pod {FIRST_POD}
+
+Status page:    {kubestow.extender.admin_url}/
+Extender's log: {kubestow.extender.log_path}
+
+Pods with "schedulerName: {scheduler}" go through kubestow, and the rest through a stock
+kube-scheduler. No container really runs. Ctrl-C stops everything.""")
