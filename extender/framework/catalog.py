@@ -23,8 +23,9 @@ class Catalog:
         return True
 
     def remove(self, uid: str) -> Related | None:
-        if (item := self._by_uid.pop(uid, None)) is None:
+        if uid not in self._by_uid:
             return None
+        item = self._by_uid.pop(uid)
         shelf = _shelf(type(item), item.key)
         # After a relist, a namesake may have taken its place already.
         if self._by_name.get(shelf, {}).get(item.key) is item:
@@ -36,6 +37,10 @@ class Catalog:
     def get(self, kind: type[R], key: str) -> R | None:
         item: R | None = self._by_name.get(_shelf(kind, key), {}).get(key)
         return item
+
+    @property
+    def has_budgets(self) -> bool:
+        return any(kind is Budget for kind, _ in self._by_name)
 
     def budgets_over(self, pod: Pod) -> list[Budget]:
         return [

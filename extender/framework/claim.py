@@ -12,7 +12,7 @@ class Purpose(Enum):
     FILTER = "filter"
     HOLD = "hold"
     GANG = "gang"
-    PREEMPTION = "preemption"
+    EVICTION = "eviction"
     NOMINATION = "nomination"
     MOVE = "move"
     STARVATION = "starvation"
@@ -22,7 +22,8 @@ class Stage(Enum):
     HELD = "held"  # a higher priority may still displace it
     GIVEN = "given"  # kube-scheduler has been told the node
     BINDING = "binding"  # never expires
-    SENT = "sent"  # bound, or perhaps bound: only the watch or a read ends it
+    UNSETTLED = "unsettled"  # the Binding may have landed: only the watch or a read ends it
+    BOUND = "bound"  # it has landed, and the watch has yet to show that
 
 
 @dataclass(slots=True, eq=False)
@@ -44,6 +45,10 @@ class Claim:
     @property
     def node(self) -> str:
         return self.allocation.node
+
+    @property
+    def committed(self) -> bool:
+        return self.stage in (Stage.BINDING, Stage.UNSETTLED, Stage.BOUND)
 
     def yields_to(self, priority: int) -> bool:
         return self.stage is Stage.HELD and self.pod.priority < priority

@@ -7,7 +7,6 @@ A pod is counted once, by its UID. Pods and nodes may arrive in any order, and a
 counted while its node is away. Each change touches one node only.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -35,7 +34,6 @@ class Ledger:
         self.peers = Peers(self.table)
         self.catalog = Catalog()
         self.topology = Topology()
-        self.priorities: Counter[int] = Counter()  # of the bound pods
         self._pool: Selector = ()
         self._bound_on: dict[str, dict[str, Allocation]] = {}
         self._claims_on: dict[str, dict[str, Claim]] = {}
@@ -134,7 +132,6 @@ class Ledger:
     def _remember(self, allocation: Allocation) -> None:
         pod = allocation.pod
         self.bound[pod.uid] = self._bound_on.setdefault(pod.node, {})[pod.uid] = allocation
-        self.priorities[pod.priority] += 1
         self.peers.add(allocation)
 
     def _forget(self, allocation: Allocation) -> None:
@@ -142,9 +139,6 @@ class Ledger:
         del self.bound[pod.uid], self._bound_on[pod.node][pod.uid]
         if not self._bound_on[pod.node]:
             del self._bound_on[pod.node]
-        self.priorities[pod.priority] -= 1
-        if not self.priorities[pod.priority]:
-            del self.priorities[pod.priority]
         self.peers.remove(allocation)
 
     def _recorded(self, pod: Pod, room: Room | None) -> Allocation:

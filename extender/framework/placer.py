@@ -10,6 +10,7 @@ from extender.framework.arrays import Floats, Mask
 from extender.framework.fit import Fit
 from extender.framework.ledger import Ledger
 from extender.framework.matcher import Matcher
+from extender.framework.meter import Meter
 from extender.framework.plugin import Decision
 from extender.framework.profile import Profile, Profiles
 from extender.framework.room import Allocation
@@ -19,9 +20,7 @@ from extender.model.demand import GpuAsk
 from extender.model.pod import PREFERRED_TOPOLOGY, PROFILE, REQUIRED_TOPOLOGY, Pod
 from extender.model.refusal import Change, Refusal
 
-# Told the plugin, the extension point and the seconds spent.
-Stopwatch = Callable[[str, str, float], None]
-
+_PLUGIN_TIME = "plugin_execution_duration_seconds"
 _SHOWN_OF_USER_TEXT = 80
 
 
@@ -45,7 +44,7 @@ class Placer:
         ledger: Ledger,
         profiles: Profiles,
         clock: Callable[[], float],
-        stopwatch: Stopwatch,
+        meter: Meter,
         ignored_resources: Collection[str] = (),
     ) -> None:
         self.ledger = ledger
@@ -53,7 +52,7 @@ class Placer:
         self.fit = Fit(ledger, ignored_resources)
         self.matcher = Matcher(ledger.catalog)
         self._clock = clock
-        self._stopwatch = stopwatch
+        self._meter = meter
 
     def problem(self, pod: Pod) -> Refusal | None:
         """What is wrong with the pod itself, whatever the node."""
@@ -154,5 +153,6 @@ class Placer:
         try:
             yield
         except Exception as error:
+            self._meter.count("plugin_errors_total", plugin)
             raise PluginError(plugin, point) from error
-        self._stopwatch(plugin, point, self._clock() - started)
+        self._meter.observe(_PLUGIN_TIME, self._clock() - started, plugin, point)

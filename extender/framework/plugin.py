@@ -68,7 +68,7 @@ class Plugin:
         return None
 
     def work_done(self, result: Any, now: float) -> bool:
-        """Take the result. True raises a move request for the pods that this plugin refused."""
+        """Take the result. True raises a move request for `Change.PLUGIN_TRIGGER`."""
         return False
 
     def work_failed(self, error: Exception, now: float) -> bool:

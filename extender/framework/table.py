@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 from extender.framework.arrays import Ints
 from extender.framework.room import Room
 
-_NODE_COLUMNS = ("version", "node_version", "adapter", "model", "counted", "left_out", "outside")
+_NODE_COLUMNS = (
+    "version",
+    "node_version",
+    "adapter",
+    "model",
+    "counted",
+    "left_out",
+    "outside",
+    "linked",
+)
 _CARD_COLUMNS = (
     "card_memory",
     "card_cores",
@@ -74,6 +83,7 @@ class Table:
         columns["counted"][row] = inventory.counted
         columns["left_out"][row] = inventory.left_out is not None
         columns["outside"][row] = outside
+        columns["linked"][row] = inventory.links is not None
         for name in _CARD_COLUMNS:
             columns[name][row] = 0
         held = (row, slice(len(cards)))

@@ -16,6 +16,7 @@ PROFILE = "kubestow.io/profile"
 REQUIRED_TOPOLOGY = "kubestow.io/required-topology"
 PREFERRED_TOPOLOGY = "kubestow.io/preferred-topology"
 MOVABLE = "kubestow.io/movable"
+MOVED_AT = "kubestow.io/moved-at"
 # We change this annotation to make kube-scheduler try a pod again, and to fence off old Bindings.
 WAKE = "kubestow.io/wake"
 DO_NOT_DISRUPT = {
@@ -63,7 +64,7 @@ class Pod(Struct, frozen=True, gc=False):
     nominated_node: str = ""
     phase: str = "Pending"
     ready: bool = False
-    terminating: bool = False
+    leaves_by: float | None = None  # when a deleted pod's grace period ends
     turned_down: bool = False  # kube-scheduler has tried it and found no node
 
     @property
@@ -73,6 +74,16 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.leaves_by is not None
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for pods that have room on the same nodes."""
+        volumes = (self.namespace, self.volume_claims) if self.volume_claims else None
+        return self.demand, self.constraints, self.priority, volumes
 
     @property
     def gang(self) -> str | None:
@@ -140,7 +151,7 @@ def read_pod(pod: wire.Pod) -> Pod:
         nominated_node=status.nominated_node_name,
         phase=sys.intern(status.phase),
         ready=ready is not None and ready.status == "True",
-        terminating=metadata.deletion_timestamp is not None,
+        leaves_by=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else None,
         turned_down=scheduled is not None and scheduled.reason == "Unschedulable",
     )
 

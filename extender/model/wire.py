@@ -84,14 +84,14 @@ class SpreadConstraint(Wire):
     when_unsatisfiable: str = "DoNotSchedule"
 
 
-class Toleration(Wire, frozen=True):
+class Toleration(Struct, frozen=True, gc=False):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
 
 
-class Taint(Wire, frozen=True):
+class Taint(Struct, frozen=True, gc=False):
     key: str
     effect: str
     value: str = ""

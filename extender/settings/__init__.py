@@ -1,0 +1,1 @@
+"""The configuration schema, and the errors that a wrong configuration gives."""

@@ -1,0 +1,50 @@
+"""`kubestow scheduler-config` and `kubestow check-config`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from extender.cli.options import Config
+
+
+def scheduler_config(
+    url: Annotated[str, typer.Option(help="Where kube-scheduler finds the verbs.")] = (
+        "http://127.0.0.1:8888"
+    ),
+    scheduler_name: Annotated[
+        str | None, typer.Option(help="Else the configuration's schedulerNames, or kubestow.")
+    ] = None,
+    attach: Annotated[
+        bool, typer.Option("--attach", help="For the cluster's own scheduler: only GPU pods.")
+    ] = False,
+    config: Config = None,
+) -> None:
+    """Print the KubeSchedulerConfiguration that makes kube-scheduler call kubestow."""
+    import yaml
+
+    from extender.runtime.config_file import ConfigFile
+    from extender.settings.scheduler import scheduler_configuration
+
+    if not url.startswith(("http://", "https://")):
+        raise typer.BadParameter("it must begin with http:// or https://", param_hint="--url")
+    settings = ConfigFile(config).settings
+    changes = {
+        "attached": attach or settings.attached,
+        "scheduler_names": [scheduler_name] if scheduler_name else settings.scheduler_names,
+    }
+    document = scheduler_configuration(settings.model_copy(update=changes), url)
+    typer.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
+
+
+def check_config(
+    file: Annotated[Path | None, typer.Argument(help="The file to check.")] = None,
+    config: Config = None,
+) -> None:
+    """Check a configuration file, and the arguments of its plugins."""
+    from extender.runtime.config_file import ConfigFile
+
+    if (path := file or config) is None:
+        raise typer.BadParameter("name the file to check")
+    ConfigFile(path)
+    typer.echo(f"{path}: ok")

@@ -1,0 +1,19 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Config = Annotated[
+    Path | None, typer.Option("--config", help="An ExtenderConfiguration file.", metavar="FILE")
+]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        "--kubeconfig",
+        help="Else KUBECONFIG, the pod's service account, or ~/.kube/config.",
+        metavar="FILE",
+    ),
+]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]

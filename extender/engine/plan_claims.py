@@ -1,0 +1,101 @@
+"""The claims of an eviction plan: room for the pods that it serves, places for those it moves."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from extender.engine.state import State
+from extender.engine.waiter import Waiter
+from extender.framework.claim import Claim, Purpose, Stage
+from extender.framework.room import Room
+from extender.model.plan import Plan, Victim
+from extender.model.pod import Pod
+from extender.planning.rules import Rules
+
+# How long a moved pod's place is held, after it has left, for its controller to make another.
+_REPLACEMENT_WAIT = 60.0
+
+
+def claims_for(
+    state: State, plan: Plan, pods: Sequence[Pod], rules: Rules, leaving: Collection[str]
+) -> list[Claim] | None:
+    """None unless every pod would have its planned node once the leaving have left."""
+    ledger, placer = state.ledger, state.placer
+    node_of = {each.uid: each.node for each in plan.placements}
+    rooms: dict[str, tuple[Room, frozenset[str]]] = {}
+    claims = []
+    for pod in pods:
+        own, node = ledger.claims.get(pod.uid), node_of[pod.uid]
+        room = ledger.room(node)
+        if not room or (own and (own.stage is not Stage.HELD or own.purpose is Purpose.EVICTION)):
+            return None
+        if placer.problem(pod) or placer.matcher.unchecked(pod):
+            return None
+        if not placer.eligible(placer.begin(pod), ledger.view([node])).all():
+            return None
+        if node not in rooms:
+            bound = ledger.bound_on(node).items()
+            going = [each for uid, each in bound if uid in leaving or rules.is_leaving(each.pod)]
+            lower = [
+                claim.allocation
+                for uid, claim in ledger.claims_on(node).items()
+                if uid in node_of or claim.yields_to(pod.priority)
+            ]
+            rooms[node] = room.without(going + lower), frozenset(each.pod.uid for each in going)
+        room, waits_for = rooms[node]
+        if (allocation := placer.fit.allocate(pod, room)) is None:
+            return None
+        room.add(allocation)
+        claims.append(Claim(plan.name, allocation, Purpose.EVICTION, waits_for=waits_for))
+    return claims
+
+
+def place_key(victim: Victim) -> str:
+    return f"replacement/{victim.uid}"
+
+
+class Places:
+    """Room held for the pods that controllers have yet to make in place of moved ones."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._victims: dict[str, Victim] = {}
+
+    def hold(self, victim: Victim, deadline: float) -> bool:
+        """After a restart the victim may be gone, and a pending sibling shows what it was like."""
+        state, key = self._state, place_key(victim)
+        siblings = state.waiting_in.get(victim.controller_uid or "", {}).values()
+        like = state.ledger.bound.get(victim.uid) or next(iter(siblings), None)
+        room = state.ledger.room(victim.destination or "")
+        if like is None or room is None or not state.placer.matcher.matches(like.pod, room.node):
+            return False
+        stand_in = replace(like.pod, uid=key, node="", group=None, controller=None)
+        if (allocation := state.placer.fit.allocate(stand_in, room)) is None:
+            return False
+        state.ledger.claim([Claim(key, allocation, Purpose.MOVE, deadline=deadline)])
+        self._victims[key] = victim
+        return True
+
+    def hand_over(self, waiter: Waiter) -> None:
+        state, pod = self._state, waiter.pod
+        if not pod.controller or pod.uid in state.ledger.claims:
+            return
+        for key, victim in self._victims.items():
+            place = state.ledger.claims.get(key)
+            if place and victim.controller_uid == pod.controller.uid:
+                if place.pod.demand != pod.demand:
+                    continue
+                state.ledger.release(key)
+                deadline = state.clock() + state.settings.requeue.hold_timeout
+                allocation = replace(place.allocation, pod=pod)
+                state.ledger.claim([Claim(pod.uid, allocation, Purpose.MOVE, deadline=deadline)])
+                waiter.moved = True
+                return
+
+    def tick(self) -> None:
+        state = self._state
+        for key, victim in list(self._victims.items()):
+            if (place := state.ledger.claims.get(key)) is None:
+                del self._victims[key]
+            elif victim.uid not in state.ledger.bound:
+                place.deadline = min(place.deadline, state.clock() + _REPLACEMENT_WAIT)

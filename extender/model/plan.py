@@ -1,0 +1,60 @@
+"""An eviction plan as it is stored, in a ConfigMap. This format is public."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from extender.model import wire
+
+# Its value is the scheduler name of the release that is to carry the plan out.
+PLAN_LABEL = "kubestow.io/plan"
+_KEY = "plan.json"
+
+
+class Placement(Struct, frozen=True, rename="camel"):
+    namespace: str
+    name: str
+    uid: str
+    node: str
+
+
+class Victim(Struct, frozen=True, rename="camel", omit_defaults=True):
+    namespace: str
+    name: str
+    uid: str
+    node: str
+    # Of a move: where the replacement goes, and the controller that makes it.
+    destination: str | None = None
+    controller_uid: str | None = None
+
+
+class Plan(Struct, frozen=True, rename="camel", kw_only=True):
+    api_version: Literal["kubestow.io/v1alpha1"] = "kubestow.io/v1alpha1"
+    kind: Literal["EvictionPlan"] = "EvictionPlan"
+    name: str
+    reason: Literal["Preemption", "Defragmentation"]
+    expires: float  # Unix seconds
+    placements: tuple[Placement, ...]
+    victims: tuple[Victim, ...]
+
+
+class _ConfigMap(Struct):
+    metadata: wire.Metadata
+    data: dict[str, str] = {}
+
+
+def to_config_map(plan: Plan, scheduler_name: str) -> dict[str, Any]:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": plan.name, "labels": {PLAN_LABEL: scheduler_name}},
+        "data": {_KEY: msgspec.json.encode(plan).decode()},
+    }
+
+
+def parse_config_map(document: bytes | msgspec.Raw) -> tuple[str, Plan]:
+    """The ConfigMap's UID, and its plan."""
+    stored = msgspec.json.decode(document, type=_ConfigMap)
+    plan = msgspec.json.decode(stored.data.get(_KEY, ""), type=Plan)
+    return stored.metadata.uid, msgspec.structs.replace(plan, name=stored.metadata.name)

@@ -1,0 +1,87 @@
+"""Who may be evicted, and at what cost."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from extender.framework.ledger import Ledger
+from extender.framework.room import Allocation
+from extender.model.group import managed_by_kueue
+from extender.model.pod import DO_NOT_DISRUPT, MOVABLE, MOVED_AT, Pod
+from extender.planning.victims import Unit
+from extender.settings.schema import Settings
+
+# A pod that outstays its grace period by this much is stuck, and its room cannot be counted on.
+_OVERSTAY = 120.0
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    may_evict: Callable[[Pod], bool]
+    rank: Callable[[Pod], int]
+    now: float
+    honour_budgets: bool = True
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return pod.leaves_by is not None and self.now < pod.leaves_by + _OVERSTAY
+
+    def unit(self, ledger: Ledger, allocation: Allocation) -> Unit | None:
+        """The pod, or the whole of its gang, if all of that may be evicted."""
+        gang = allocation.pod.gang
+        members = tuple(ledger.peers.of(gang).values()) if gang else (allocation,)
+        budgets: Counter[str] = Counter()
+        for member in members:
+            pod = member.pod
+            if pod.terminating or pod.uid not in ledger.bound or not self.may_evict(pod):
+                return None
+            # The Eviction API lets a Pending pod go, and refuses one that is under two budgets.
+            if self.honour_budgets and pod.phase != "Pending":
+                over = ledger.catalog.budgets_over(pod)
+                if len(over) > 1:
+                    return None
+                budgets.update(budget.key for budget in over)
+        return Unit(members, tuple(self.rank(member.pod) for member in members), budgets)
+
+
+def for_preemption(settings: Settings, priority: int, now: float) -> Rules:
+    def may_evict(pod: Pod) -> bool:
+        return pod.priority < priority and not _is_protected(settings, pod)
+
+    return Rules(may_evict, lambda pod: pod.priority, now)
+
+
+def for_moves(settings: Settings, now: float) -> Rules:
+    selector = settings.defrag.selector
+
+    def may_move(pod: Pod) -> bool:
+        mark = pod.annotations.get(MOVABLE, pod.labels.get(MOVABLE))
+        selected = bool(selector) and selector.items() <= pod.labels.items()
+        return (
+            (selected if mark is None else mark.lower() == "true")
+            and pod.controller is not None
+            and pod.scheduler_name in settings.schedulers
+            and not (settings.attached and not pod.demand.uses_gpus)
+            and not pod.gang
+            and now - _moved_at(pod) >= settings.defrag.cooldown
+            and not _is_protected(settings, pod)
+        )
+
+    return Rules(may_move, lambda pod: 0, now)
+
+
+def _is_protected(settings: Settings, pod: Pod) -> bool:
+    # These would come straight back to the same node.
+    if pod.controller and pod.controller.kind in ("DaemonSet", "Node"):
+        return True
+    allow = settings.preemption
+    marked = any(pod.annotations.get(key) == value for key, value in DO_NOT_DISRUPT.items())
+    if marked and not allow.evict_protected_pods:
+        return True
+    return not allow.evict_kueue_pods and managed_by_kueue(pod.labels, pod.annotations)
+
+
+def _moved_at(pod: Pod) -> float:
+    try:
+        return float(pod.annotations.get(MOVED_AT, "-inf"))
+    except ValueError:
+        return -float("inf")

@@ -1,0 +1,124 @@
+"""Filters and scores by the use that Prometheus has measured."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from pydantic import Field
+
+from extender.framework import (
+    Change,
+    Decision,
+    FilterPlugin,
+    Floats,
+    Mask,
+    PluginArgs,
+    Poll,
+    Refusal,
+    RowCache,
+    ScorePlugin,
+    View,
+)
+from extender.settings.duration import Duration
+
+TOO_BUSY = Refusal("RealLoad", "node's measured use is above the limit", Change.PLUGIN_TRIGGER)
+
+Samples = Sequence[tuple[Mapping[str, str], float]]
+
+
+class Signal(PluginArgs):
+    query: str = Field(min_length=1, description="Gives one percentage for each node.")
+    node_label: str = Field("node", description="The label that holds the node's name.")
+    limit: float = Field(90.0, gt=0)
+    gpu_pods_only: bool = False
+
+
+_DEFAULT_SIGNALS = {
+    "gpu": {
+        "query": "avg by (Hostname) (avg_over_time(DCGM_FI_DEV_GPU_UTIL[2m]))",
+        "nodeLabel": "Hostname",
+        "gpuPodsOnly": True,
+    },
+    "cpu": {
+        "query": "100 * avg by (nodename) ((1 - rate(node_cpu_seconds_total{mode='idle'}[2m]))"
+        " * on (instance) group_left (nodename) node_uname_info)",
+        "nodeLabel": "nodename",
+    },
+    "memory": {
+        "query": "100 * max by (nodename) ("
+        "(1 - node_memory_MemAvailable_bytes / node_memory_MemTotal_bytes)"
+        " * on (instance) group_left (nodename) node_uname_info)",
+        "nodeLabel": "nodename",
+    },
+}
+
+
+class RealLoad(FilterPlugin, ScorePlugin):
+    """Without fresh data for a node it says nothing, and requests alone decide."""
+
+    class Args(PluginArgs):
+        url: str = Field(pattern=r"^https?://")
+        interval: Duration = 15.0
+        stale_after: Duration = 60.0
+        signals: dict[str, Signal] = Field(
+            {name: Signal.model_validate(each) for name, each in _DEFAULT_SIGNALS.items()},
+            min_length=1,
+        )
+
+    def __init__(self, args: Args) -> None:
+        super().__init__(args)
+        # Of each node, by whether the pod wants GPUs: its highest use, as a part of the limit.
+        self._load: dict[bool, dict[str, float]] = {False: {}, True: {}}
+        self._arrays = RowCache(np.float64, keys=2, static=True)
+        self._asked_at = self._measured_at = -math.inf
+
+    def filter(self, decision: Decision, nodes: View) -> Iterator[tuple[Refusal, Mask]]:
+        if self.healthy(decision.now):
+            yield TOO_BUSY, self._loads(decision, nodes) > 1
+
+    def score(self, decision: Decision, nodes: View) -> Floats | None:
+        if not self.healthy(decision.now):
+            return None
+        return 100 * (1 - np.clip(np.nan_to_num(self._loads(decision, nodes), nan=0.5), 0, 1))
+
+    def healthy(self, now: float) -> bool:
+        return bool(self._load[True]) and now - self._measured_at < self.args.stale_after
+
+    def work(self, cluster: View, now: float) -> Poll | None:
+        if now - self._asked_at < self.args.interval:
+            return None
+        self._asked_at = now
+        queries = {name: signal.query for name, signal in self.args.signals.items()}
+        return Poll(self.args.url, queries, timeout=min(10.0, self.args.stale_after / 2))
+
+    def work_done(self, result: Mapping[str, Samples], now: float) -> bool:
+        was_hot = self._hot()
+        self._load = {False: {}, True: {}}
+        for name, samples in result.items():
+            signal = self.args.signals[name]
+            for labels, value in samples:
+                if node := labels.get(signal.node_label):
+                    for wants_gpus in {True, signal.gpu_pods_only}:
+                        load = self._load[wants_gpus]
+                        load[node] = max(load.get(node, 0), value / signal.limit)
+        self._arrays.clear()
+        self._measured_at = now
+        return bool(was_hot - self._hot())
+
+    def work_failed(self, error: Exception, now: float) -> bool:
+        return self.work_done({}, now)
+
+    def _hot(self) -> set[tuple[bool, str]]:
+        return {
+            (wants_gpus, node)
+            for wants_gpus, loads in self._load.items()
+            for node, load in loads.items()
+            if load > 1
+        }
+
+    def _loads(self, decision: Decision, nodes: View) -> Floats:
+        wants_gpus = decision.pod.demand.uses_gpus
+        load = self._load[wants_gpus]
+        return self._arrays.get(
+            wants_gpus, nodes, lambda changed: [load.get(node.name, math.nan) for node in changed]
+        )

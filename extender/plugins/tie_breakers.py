@@ -1,0 +1,57 @@
+"""What users would miss of kube-scheduler's own scoring, which deciding in filter skips."""
+
+import numpy as np
+
+from extender.framework import Decision, Floats, PluginArgs, RowCache, ScorePlugin, View
+
+_REPLICATED = ("ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+class ReplicaSpread(ScorePlugin):
+    """Prefers the nodes with the fewest replicas of the pod's controller."""
+
+    def score(self, decision: Decision, nodes: View) -> Floats | None:
+        pod, peers = decision.pod, decision.ledger.peers
+        controller = pod.controller
+        if not controller or controller.kind not in _REPLICATED or pod.group:
+            return None
+        if not peers.of(controller.uid):
+            return None
+        replicas = peers.counts(controller.uid, nodes)
+        scores: Floats = 100 / (1 + replicas - replicas.min())
+        return scores
+
+
+class ImageLocality(ScorePlugin):
+    """Prefers the nodes that have the pod's images."""
+
+    def __init__(self, args: PluginArgs) -> None:
+        super().__init__(args)
+        self._scores = RowCache(np.float64, keys=256, static=True)
+
+    def score(self, decision: Decision, nodes: View) -> Floats:
+        images = decision.pod.images
+        return self._scores.get(images, nodes, lambda changed: _score(images, changed))
+
+
+def _score(images: tuple[str, ...], nodes: View) -> list[float]:
+    spellings = [{image, _in_full(image)} for image in images]
+    worth = 100 / max(len(images), 1)
+    return [
+        worth * sum(not names.isdisjoint(node.images) for names in spellings) if node.images else 0
+        for node in nodes
+    ]
+
+
+def _in_full(image: str) -> str:
+    """As a container runtime reports it: with its host, and with a tag or else a digest."""
+    name, _, digest = image.partition("@")
+    host, slash, _ = name.partition("/")
+    if not slash:
+        name = f"docker.io/library/{name}"
+    elif not ("." in host or ":" in host or host == "localhost"):
+        name = f"docker.io/{name}"
+    tagged = ":" in name.rpartition("/")[2]
+    if digest:
+        return f"{name.rpartition(':')[0] if tagged else name}@{digest}"
+    return name if tagged else f"{name}:latest"

@@ -1,0 +1,65 @@
+"""The configuration file, read at the start and again whenever it changes."""
+
+import asyncio
+from pathlib import Path
+
+import structlog
+
+from extender.engine.engine import Engine
+from extender.plugins.registry import build_profiles
+from extender.settings.parsing import MAX_BYTES, ConfigError, parse_settings
+from extender.settings.schema import Settings
+
+# Polling sees the swap of symbolic links by which a mounted ConfigMap changes.
+_POLL_PERIOD = 1.0
+
+log = structlog.get_logger()
+
+
+class ConfigFile:
+    def __init__(self, path: Path | None) -> None:
+        """Raises `ConfigError`. With no path, the settings are the defaults."""
+        self._path = path
+        try:
+            self._content = self._read()
+            self.settings = parse_settings(self._content)
+            build_profiles(self.settings)
+        except ConfigError as error:
+            raise error.in_file(path) from None
+
+    async def follow(self, engine: Engine) -> None:
+        problem = None
+        while self._path:
+            await asyncio.sleep(_POLL_PERIOD)
+            try:
+                content = await asyncio.to_thread(self._read)
+                if content == self._content:
+                    continue
+                self._content = content
+                engine.configure(settings := self._reloaded(content))
+                self.settings, problem = settings, None
+                engine.state.meter.count("config_reloads_total", "applied")
+                log.info("configuration reloaded", file=str(self._path))
+            except ConfigError as error:
+                if str(error) != problem:
+                    problem = str(error)
+                    engine.state.meter.count("config_reloads_total", "refused")
+                    log.error("keeping the old configuration", cause=str(error.in_file(self._path)))
+
+    def _reloaded(self, content: bytes) -> Settings:
+        if not content.strip():  # An editor that saves in place empties the file first.
+            raise ConfigError("the file is empty")
+        settings = parse_settings(content)
+        old = self.settings
+        if (settings.schedulers, settings.attached) != (old.schedulers, old.attached):
+            raise ConfigError("a change of scheduler names or of attached needs a restart")
+        return settings
+
+    def _read(self) -> bytes:
+        if self._path is None:
+            return b""
+        try:
+            with self._path.open("rb") as file:
+                return file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise ConfigError(f"cannot be read: {error.strerror}") from None

@@ -1,0 +1,81 @@
+"""The writes of an eviction plan."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import structlog
+
+from extender.clients.api import Api, ApiError
+from extender.engine.effects import Evict, Nominate
+from extender.engine.engine import Engine
+from extender.model.plan import Plan, to_config_map
+from extender.runtime import paths
+from extender.runtime.gate import GateClosedError
+
+_ATTEMPTS = 4
+
+log = structlog.get_logger()
+
+
+class Evictor:
+    def __init__(self, api: Api, engine: Engine, namespace: str) -> None:
+        self._api, self._engine, self._namespace = api, engine, namespace
+
+    async def store(self, plan: Plan) -> None:
+        path = paths.collection(self._namespace, "configmaps")
+        body = to_config_map(plan, self._engine.state.settings.schedulers[0])
+        error = await _write(lambda: self._api.request("POST", path, body=body))
+        self._engine.plan_stored(plan.name, error)
+
+    async def drop(self, name: str) -> None:
+        path = paths.config_map(self._namespace, name)
+        if error := await _write(lambda: self._api.request("DELETE", path), missing_ok=True):
+            log.warning("plan not removed", plan=name, cause=error)
+
+    async def evict(self, evict: Evict) -> None:
+        victim = evict.victim
+        path = f"{paths.pod(victim.namespace, victim.name)}/eviction"
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": victim.name, "namespace": victim.namespace},
+            "deleteOptions": {"preconditions": {"uid": victim.uid}},
+        }
+        # Here a 429 is a disruption budget's refusal.
+        error = await _write(
+            lambda: self._api.request("POST", path, body=body, retry=False), missing_ok=True
+        )
+        self._engine.evicted(evict.plan, error)
+
+    async def nominate(self, nominate: Nominate) -> None:
+        pod = nominate.pod
+        path = f"{paths.pod(pod.namespace, pod.name)}/status"
+        body = {
+            "metadata": {"uid": pod.uid},
+            "status": {"nominatedNodeName": nominate.node or None},
+        }
+        if error := await _write(
+            lambda: self._api.request("PATCH", path, body=body), missing_ok=True
+        ):
+            log.warning("nomination not written", pod=pod.key, cause=error)
+
+
+async def _write(send: Callable[[], Awaitable[bytes]], *, missing_ok: bool = False) -> str | None:
+    """For writes that are safe to repeat. A conflict means that there is nothing left to do."""
+    problem = None
+    for attempt in range(_ATTEMPTS):
+        await asyncio.sleep(0.25 * attempt**2)
+        try:
+            await send()
+            return None
+        except GateClosedError as error:
+            return str(error)
+        except ApiError as error:
+            missing = missing_ok and error.status == HTTPStatus.NOT_FOUND
+            if missing or error.status == HTTPStatus.CONFLICT:
+                return None
+            problem = str(error)
+            if 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+                break
+    return problem

@@ -1,0 +1,123 @@
+"""The lists and watches that keep the engine's picture of the cluster."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+import structlog
+
+from extender.clients.api import Api
+from extender.clients.reflector import Reflector
+from extender.engine.engine import Engine
+from extender.model import related, wire
+from extender.model.node import read_node
+from extender.model.plan import PLAN_LABEL, parse_config_map
+from extender.model.pod import parse_pod
+from extender.runtime import paths
+
+Document = bytes | msgspec.Raw
+
+_RELATED: dict[str, tuple[str, Callable[[Document], related.Related]]] = {
+    "poddisruptionbudgets": ("/apis/policy/v1", related.parse_budget),
+    "persistentvolumeclaims": ("/api/v1", related.parse_volume_claim),
+    "persistentvolumes": ("/api/v1", related.parse_volume),
+    "podgroups": ("/apis/scheduling.x-k8s.io/v1alpha1", related.parse_pod_group),
+}
+_decode_node = msgspec.json.Decoder(wire.Node).decode
+
+log = structlog.get_logger()
+
+
+class Feeds:
+    """Only pods and nodes are needed. Without the others, what rests on them is not done."""
+
+    def __init__(
+        self,
+        api: Api,
+        engine: Engine,
+        namespace: str,
+        *,
+        after_each: Callable[[], None] = lambda: None,
+        node_seen: Callable[[wire.Metadata], None] = lambda node: None,
+        node_gone: Callable[[str], None] = lambda uid: None,
+    ) -> None:
+        def reflector(
+            path: str,
+            change: Callable[[Document], None],
+            delete: Callable[[str], None],
+            listed: Callable[[], None] | None = None,
+            params: dict[str, str] | None = None,
+        ) -> Reflector:
+            def on_change(document: Document) -> None:
+                change(document)
+                after_each()
+
+            def on_delete(uid: str) -> None:
+                delete(uid)
+                after_each()
+
+            optional = path not in (paths.NODES, paths.PODS)
+            return Reflector(
+                api,
+                path,
+                on_change=on_change,
+                on_delete=on_delete,
+                on_listed=listed,
+                params=params,
+                optional=optional,
+            )
+
+        def put_node(document: Document) -> None:
+            node = _decode_node(document)
+            node_seen(node.metadata)
+            engine.put_node(read_node(node))
+
+        def remove_node(uid: str) -> None:
+            node_gone(uid)
+            engine.remove_node(uid)
+
+        def put_plan(document: Document) -> None:
+            try:
+                uid, plan = parse_config_map(document)
+            except msgspec.DecodeError as error:
+                log.warning("leaving an unreadable plan alone", cause=str(error))
+                return
+            engine.put_plan(uid, plan)
+
+        def put_related(parse: Callable[[Document], related.Related]) -> Callable[[Document], None]:
+            return lambda document: engine.put_related(parse(document))
+
+        self.by_resource = {
+            "nodes": reflector(paths.NODES, put_node, remove_node),
+            "pods": reflector(
+                paths.PODS,
+                lambda document: engine.put_pod(parse_pod(document)),
+                engine.remove_pod,
+                engine.pods_listed,
+            ),
+            "configmaps": reflector(
+                paths.collection(namespace, "configmaps"),
+                put_plan,
+                engine.remove_plan,
+                params={"labelSelector": f"{PLAN_LABEL}={engine.state.settings.schedulers[0]}"},
+            ),
+            **{
+                name: reflector(f"{group}/{name}", put_related(parse), engine.remove_related)
+                for name, (group, parse) in _RELATED.items()
+            },
+        }
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for resource, reflector in self.by_resource.items():
+                tasks.create_task(reflector.run(), name=f"watch {resource}")
+
+    async def synced(self) -> None:
+        for reflector in self.by_resource.values():
+            await reflector.synced.wait()
+
+    async def relist(self) -> None:
+        await asyncio.gather(*(reflector.relist() for reflector in self.by_resource.values()))
+
+    def failing(self) -> list[str]:
+        return [name for name in ("nodes", "pods") if not self.by_resource[name].healthy]

@@ -1,0 +1,68 @@
+"""The engine's state, read at each scrape. The names are public."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from extender.engine.engine import Engine
+from extender.framework.claim import Purpose
+from extender.runtime.feeds import Feeds
+from extender.runtime.meter import PREFIX
+
+
+class Gauges(Collector):
+    def __init__(self, engine: Engine, feeds: Feeds) -> None:
+        self._state, self._feeds = engine.state, feeds
+
+    def collect(self) -> Iterator[Metric]:
+        state = self._state
+        queues, ledger = state.queues, state.ledger
+        yield _one("leader", "1 on the replica that decides.", state.deciding)
+        lengths = {place.value: length for place, length in queues.lengths().items()}
+        yield _each("pending_pods", "Pending pods of ours.", "queue", lengths)
+        by_plugin = queues.parked_by_plugin()
+        yield _each("unschedulable_pods", "Parked pods, by who refused.", "plugin", by_plugin)
+        refused = sum(waiter.refused_by_us for waiter in state.waiters.values())
+        yield _one("extender_refused_pods", "Pods that only kubestow refuses.", refused)
+        claims = Counter(claim.purpose for claim in ledger.claims.values())
+        by_purpose = {purpose.value: claims[purpose] for purpose in Purpose}
+        yield _each("claims", "Claims on room.", "purpose", by_purpose)
+        yield _one("nodes", "Nodes in the ledger.", len(ledger.table.rooms))
+        yield _one("bound_pods", "Bound pods in the ledger.", len(ledger.bound))
+        left_out = int(ledger.cluster().left_out.sum())
+        yield _one("left_out_nodes", "Nodes with GPUs that we cannot use.", left_out)
+        healthy: dict[str, float] = {}
+        for (name, _), plugin in state.placer.profiles.plugins.items():
+            healthy[name] = min(healthy.get(name, 1), plugin.healthy(state.clock()))
+        yield _each("plugin_healthy", "0 while a plugin lacks its data.", "plugin", healthy)
+        yield _one("tasks", "asyncio tasks.", len(asyncio.all_tasks()))
+        yield from self._watches()
+
+    def _watches(self) -> Iterator[Metric]:
+        watches = {name: self._feeds.by_resource[name] for name in ("nodes", "pods")}
+        silence = {name: time.monotonic() - each.last_contact for name, each in watches.items()}
+        yield _each(
+            "watch_silence_seconds", "Since the API server last spoke.", "resource", silence
+        )
+        relists = CounterMetricFamily(
+            f"{PREFIX}relists", "Whole lists after the first.", labels=["resource"]
+        )
+        for name, each in watches.items():
+            relists.add_metric([name], each.relists)
+        yield relists
+
+
+def _one(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(PREFIX + name, text, value=float(value))
+
+
+def _each(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(PREFIX + name, text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], float(value))
+    return family

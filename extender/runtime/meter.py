@@ -1,0 +1,58 @@
+"""Counters and histograms. Their names are public. No label has a value for each pod."""
+
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from extender.framework.meter import Meter
+
+PREFIX = "kubestow_"
+
+_COUNTERS = {
+    "requests_total": ("Verb calls.", "verb", "result"),
+    "queue_incoming_pods_total": ("Pods added to a queue, by cause.", "queue", "event"),
+    "wake_ups_total": ("Wake-ups, by what came of them.", "outcome"),
+    "claims_expired_total": ("Claims that reached their deadline.", "purpose"),
+    "gang_attempts_total": ("Roll calls of gangs.", "result"),
+    "evictions_total": ("Calls to the Eviction API.", "reason", "result"),
+    "events_total": ("Kubernetes Events.", "result"),
+    "plugin_errors_total": ("Failures of a plugin or of its background work.", "plugin"),
+    "config_reloads_total": ("Changes of the configuration file.", "result"),
+    "foreign_gpu_pods_total": ("GPU pods that other schedulers bound on our nodes.",),
+}
+_QUICK = tuple(0.00005 * 2**i for i in range(21))
+_SLOW = tuple(0.01 * 2**i for i in range(21))
+_HISTOGRAMS = {
+    "request_duration_seconds": (_QUICK, "Time to answer a verb.", "verb"),
+    "plugin_execution_duration_seconds": (
+        _QUICK[:12],
+        "Time in a plugin.",
+        "plugin",
+        "extension_point",
+    ),
+    "pod_queue_duration_seconds": (_SLOW, "Time from first seeing a pod to seeing it bound."),
+}
+
+
+class PrometheusMeter(Meter):
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._metrics: dict[str, Counter | Histogram] = {}
+        for name, (text, *labels) in _COUNTERS.items():
+            self._metrics[name] = Counter(PREFIX + name, text, labels, registry=registry)
+        for name, (buckets, text, *labels) in _HISTOGRAMS.items():
+            self._metrics[name] = Histogram(
+                PREFIX + name, text, labels, registry=registry, buckets=buckets
+            )
+        self._series: dict[tuple[str, tuple[str, ...]], Any] = {}
+
+    def count(self, name: str, *labels: str, amount: int = 1) -> None:
+        self._one(name, labels).inc(amount)
+
+    def observe(self, name: str, seconds: float, *labels: str) -> None:
+        self._one(name, labels).observe(seconds)
+
+    def _one(self, name: str, labels: tuple[str, ...]) -> Any:
+        if (series := self._series.get((name, labels))) is None:
+            metric = self._metrics[name]
+            series = self._series[name, labels] = metric.labels(*labels) if labels else metric
+        return series

@@ -1,0 +1,155 @@
+"""The engine at work: one task group, whose every task ends the process if it fails."""
+
+import asyncio
+import gc
+import time
+from collections.abc import Callable
+from random import Random
+from typing import assert_never
+
+import structlog
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from extender.clients.api import Api
+from extender.engine import effects
+from extender.engine.engine import Engine
+from extender.runtime.binder import Binder
+from extender.runtime.chores import Chores
+from extender.runtime.config_file import ConfigFile
+from extender.runtime.events import Events
+from extender.runtime.evictor import Evictor
+from extender.runtime.feeds import Feeds
+from extender.runtime.gate import Gate
+from extender.runtime.gauges import Gauges
+from extender.runtime.meter import PrometheusMeter
+from extender.runtime.node_locks import NodeLocks
+from extender.runtime.plugin_work import do_work
+from extender.runtime.waker import Waker
+
+_TICK = 0.1
+_LAST_CHORES = 2.0
+
+log = structlog.get_logger()
+
+
+def steady_clock() -> Callable[[], float]:
+    """Unix time that never jumps."""
+    offset = time.time() - time.monotonic()
+    return lambda: time.monotonic() + offset
+
+
+class Service:
+    def __init__(self, api: Api, config: ConfigFile, namespace: str) -> None:
+        loop = asyncio.get_running_loop()
+        self._config = config
+        self.registry = CollectorRegistry()
+        self.meter = PrometheusMeter(self.registry)
+        self.gate = Gate()
+        api.before_write = self.gate.check
+
+        def emit(effect: effects.Effect) -> None:
+            loop.call_soon(self._carry_out, effect)
+
+        self.engine = engine = Engine(
+            config.settings, clock=steady_clock(), random=Random(), emit=emit, meter=self.meter
+        )
+        locks = NodeLocks(api)
+        self._chores = Chores()
+        self.binder = Binder(api, engine, locks)
+        self.waker = Waker(api, engine, self._chores)
+        self._events = Events(api, self.meter)
+        self._evictor = Evictor(api, engine, namespace)
+        self.feeds = Feeds(
+            api,
+            engine,
+            namespace,
+            after_each=self.waker.poke,
+            node_seen=locks.seen,
+            node_gone=locks.forget,
+        )
+        self._synced = self._stopping = False
+        self.registry.register(Gauges(engine, self.feeds))
+        ProcessCollector(registry=self.registry)
+
+    @property
+    def answers_verbs(self) -> bool:
+        return self.engine.state.deciding and self.gate.is_open()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
+
+    def not_ready(self) -> str | None:
+        if self._stopping:
+            return "shutting down"
+        if failing := self.feeds.failing():
+            return f"cannot list or watch {' and '.join(failing)} on the API server"
+        return None if self._synced else "the first list of the cluster is not whole yet"
+
+    async def run(self) -> None:
+        waker = self.waker
+        jobs = {
+            "feeds": self.feeds.run(),
+            "lead": self._lead(),
+            "tick": self._tick(),
+            "events": self._events.run(),
+            "configuration": self._config.follow(self.engine),
+            "waker": waker.drain_active_q(),
+            "wake-up writes": waker.write_wake_ups(),
+            "flush_backoff_q_completed": waker.flush_backoff_q_completed(),
+            "flush_unschedulable_q_leftover": waker.flush_unschedulable_q_leftover(),
+        }
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for name, job in jobs.items():
+                    tasks.create_task(job, name=name)
+        finally:
+            await self._chores.finish(_LAST_CHORES)
+
+    async def drain(self) -> None:
+        """Take no new pods, and finish the binds in flight."""
+        self._stopping = True
+        await self.binder.idle()
+
+    async def _lead(self) -> None:
+        await self.feeds.synced()
+        self._synced = True
+        # What has been listed is long-lived, and the collector need not walk it again and again.
+        gc.freeze()
+        self.engine.resume()
+        ledger = self.engine.state.ledger
+        log.info("deciding", nodes=len(ledger.table.rooms), bound_pods=len(ledger.bound))
+
+    async def _tick(self) -> None:
+        while True:
+            self.engine.tick()
+            self.waker.poke()
+            await asyncio.sleep(_TICK)
+
+    def _carry_out(self, effect: effects.Effect) -> None:
+        start = self._chores.start
+        match effect:
+            case effects.Bind():
+                start(f"bind {effect.pod.key}", self.binder.carry_out(effect))
+            case effects.AnswerBind():
+                self.binder.answer(effect.uid, effect.error)
+            case effects.Notify():
+                self._events.put(effect)
+            case effects.Wake():
+                self.waker.to_wake.put_nowait(effect.pod)
+            case effects.Settle():
+                start(f"settle {effect.pod.key}", self.binder.settle(effect.pod))
+            case effects.Work():
+                start(f"work of {effect.name}", do_work(self.engine, effect))
+            case effects.Nominate():
+                start(f"nominate {effect.pod.key}", self._evictor.nominate(effect))
+            case effects.StorePlan():
+                start(f"store {effect.plan.name}", self._evictor.store(effect.plan))
+            case effects.DropPlan():
+                start(f"drop {effect.name}", self._evictor.drop(effect.name))
+            case effects.Evict():
+                start(f"evict for {effect.plan}", self._evictor.evict(effect))
+            case effects.Report():
+                log.warning(effect.message, subject=effect.subject, exc_info=effect.error)
+            case _:
+                assert_never(effect)

@@ -1,0 +1,82 @@
+"""The requeue manager's tasks, and the searches for victims. Each works in short slices."""
+
+import asyncio
+
+import structlog
+
+from extender.clients.api import Api, ApiError
+from extender.engine.engine import Engine
+from extender.model.pod import Pod
+from extender.runtime.chores import Chores
+from extender.runtime.gate import GateClosedError
+from extender.runtime.pacing import Pace
+from extender.runtime.pods import touch
+
+_SEARCH_SLICE = 0.0005
+# Well under the client's own limit, so that a bind always finds a connection.
+_WAKES_AT_ONCE = 16
+
+log = structlog.get_logger()
+
+
+class Waker:
+    def __init__(self, api: Api, engine: Engine, chores: Chores) -> None:
+        self._api, self._engine, self._chores = api, engine, chores
+        self._has_work = asyncio.Event()
+        self.to_wake: asyncio.Queue[Pod] = asyncio.Queue()
+
+    def poke(self) -> None:
+        """Call after anything that may have moved a pod to activeQ."""
+        if self._engine.has_active_pods or self._engine.has_searches:
+            self._has_work.set()
+
+    async def drain_active_q(self) -> None:
+        engine = self._engine
+        while True:
+            if engine.has_active_pods:
+                engine.wake_batch()
+            elif engine.has_searches:
+                engine.search_for(_SEARCH_SLICE)
+            else:
+                self._has_work.clear()
+                await self._has_work.wait()
+            await asyncio.sleep(0)
+
+    async def write_wake_ups(self) -> None:
+        pace, turns = Pace(), asyncio.Semaphore(_WAKES_AT_ONCE)
+        while True:
+            pod = await self.to_wake.get()
+            if self._engine.awaits_wake(pod.uid):
+                await pace.wait(self._engine.state.settings.requeue.wake_ups_per_second)
+                await turns.acquire()
+                self._chores.start(f"wake {pod.key}", self._wake(pod, turns))
+
+    async def flush_backoff_q_completed(self) -> None:
+        while True:
+            await asyncio.sleep(self._engine.state.settings.requeue.backoff_flush_period)
+            self._engine.flush_backoff_q_completed()
+            self.poke()
+
+    async def flush_unschedulable_q_leftover(self) -> None:
+        while True:
+            await asyncio.sleep(self._engine.state.settings.requeue.leftover_flush_period)
+            self._engine.flush_unschedulable_q_leftover()
+            self.poke()
+
+    async def _wake(self, pod: Pod, turns: asyncio.Semaphore) -> None:
+        engine = self._engine
+        try:
+            if not engine.awaits_wake(pod.uid):
+                return
+            # The pod may come before the answer does, and be owed a new wake-up by then.
+            engine.wake_sent(pod.uid)
+            try:
+                written = await touch(self._api, pod) is not None
+            except (ApiError, GateClosedError) as error:
+                log.warning("pod not woken", pod=pod.key, cause=str(error))
+                written = False
+            if not written:
+                engine.wake_failed(pod.uid)
+                self.poke()
+        finally:
+            turns.release()

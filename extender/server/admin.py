@@ -1,0 +1,30 @@
+"""The admin port. Everything on it is read-only."""
+
+from http import HTTPStatus
+
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from extender.runtime.service import Service
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def admin_app(service: Service) -> web.Application:
+    async def healthz(request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(request: web.Request) -> web.Response:
+        if why := service.not_ready():
+            return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text=f"{why}\n")
+        return web.Response(text="ok\n")
+
+    async def metrics(request: web.Request) -> web.Response:
+        body = generate_latest(service.registry)
+        return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})
+
+    app = web.Application()
+    app.router.add_get("/healthz", healthz)
+    app.router.add_get("/readyz", readyz)
+    app.router.add_get("/metrics", metrics)
+    return app

@@ -1,0 +1,31 @@
+"""Durations as Go writes them: `500ms`, `5s`, `1m30s`."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer
+
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", re.ASCII)
+_WHOLE = re.compile(f"(?:{_PART.pattern}){{1,4}}", re.ASCII)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds. Every duration in the configuration paces something, so none may be zero."""
+    if not isinstance(value, str) or not _WHOLE.fullmatch(value.strip()):
+        raise ValueError("expected a duration with a unit, such as 500ms, 5s or 1m30s")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(value))
+    if seconds < _UNITS["ms"]:
+        raise ValueError("expected a duration of 1ms or more")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
+
+
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration, json_schema_input_type=str),
+    PlainSerializer(format_duration, when_used="json"),
+]

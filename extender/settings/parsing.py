@@ -1,0 +1,86 @@
+"""From YAML to settings, with errors that name the key and the nearest valid one."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from extender.settings.schema import Settings
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_BYTES = 1 << 20
+
+
+class ConfigError(Exception):
+    """One line for each thing that is wrong."""
+
+    def in_file(self, name: object) -> "ConfigError":
+        return ConfigError("\n".join(f"{name}: {line}" for line in str(self).splitlines()))
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:  # YAML would silently keep the last one.
+                    raise ConfigError(f"line {key.start_mark.line + 1}: {key.value} is given twice")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def parse_settings(content: bytes) -> Settings:
+    if len(content) > MAX_BYTES:
+        raise ConfigError("a configuration is at most 1 MiB")
+    try:
+        document = yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ConfigError(f"{where}not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ConfigError(f"not valid YAML: {' '.join(str(error).split())}") from None
+    return validate(Settings, {} if document is None else document)
+
+
+def validate(model: type[M], document: object, at: Sequence[str | int] = ()) -> M:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        lines = []
+        for each in error.errors():
+            message = each["msg"].removeprefix("Value error, ")
+            if each["type"] == "extra_forbidden":
+                *section, key = each["loc"]
+                message = f"unknown key{nearest(str(key), _keys(model, section))}"
+            elif each["type"] == "model_type":
+                message = "expected keys and values"
+            path = dotted([*at, *each["loc"]])
+            lines.append(f"{path}: {message}" if path else message)
+        raise ConfigError("\n".join(lines)) from None
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    by_lower = {each.lower(): each for each in valid}
+    matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0)
+    return f"; the nearest valid one is {by_lower[matches[0]]}" if matches else ""
+
+
+def dotted(path: Sequence[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(
+        "."
+    )
+
+
+def _keys(model: type[BaseModel], section: Sequence[str | int]) -> list[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    names = [part for part in section if isinstance(part, str)]
+    if not names:
+        return list(fields)
+    annotation = fields[names[0]].annotation if names[0] in fields else None
+    for inner in (annotation, *get_args(annotation)):
+        if isinstance(inner, type) and issubclass(inner, BaseModel):
+            return _keys(inner, names[1:])
+    return []

@@ -1,0 +1,148 @@
+"""The configuration file. Every key is optional, and every key is public."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from extender.settings.duration import Duration
+
+Name = Annotated[str, Field(min_length=1, max_length=317)]
+# YAML reads a bare `on` or `off` as a boolean.
+_OnOrOff = BeforeValidator(lambda value: ("off", "on")[value] if isinstance(value, bool) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+
+
+class PluginSettings(Section):
+    name: Name
+    args: dict[str, Any] = {}
+
+
+class WeightedPlugin(PluginSettings):
+    weight: float = Field(1.0, ge=0, le=1e6, description="Multiplies its scores; 0 only filters.")
+
+
+class ProfileSettings(Section):
+    name: Name
+    scheduler_name: Name | None = Field(None, description="Its pods get this profile by default.")
+    extends: Name | None = Field(None, description="A built-in profile whose plugins it keeps.")
+    plugins: list[WeightedPlugin] = []
+
+
+class TopologySettings(Section):
+    levels: list[Name] = Field(
+        [], max_length=16, description="Node label keys, widest first. Empty detects known ones."
+    )
+
+
+class StarvationSettings(Section):
+    enabled: bool = Field(False, description="Keep one node's GPUs idle for a starving pod.")
+    after: Duration = Field(600.0, description="How long a pod waits before it is starving.")
+    max_idle: Duration = Field(600.0, description="How long GPUs stay idle for it, once.")
+
+
+class RequeueSettings(Section):
+    enabled: bool = Field(True, description="False neither wakes single pods nor holds room.")
+    min_retry_delay: Duration = Field(1.0, description="Backoff after one futile wake-up.")
+    max_retry_delay: Duration = Field(10.0, description="The longest backoff.")
+    enable_jitter: bool = Field(False, description="Vary each backoff by up to a fifth.")
+    batch_size: int = Field(50, ge=1, le=10_000, description="Pods checked between verbs.")
+    backoff_flush_period: Duration = Field(1.0, description="How often backoffQ is flushed.")
+    leftover_flush_period: Duration = Field(30.0, description="How often parked pods are flushed.")
+    leftover_age: Duration = Field(30.0, description="How long a pod is parked before that.")
+    hold_timeout: Duration = Field(
+        15.0, description="How long room waits for a woken pod. Above kube-scheduler's backoff."
+    )
+    wake_ups_per_second: float = Field(200.0, gt=0, description="The limit on wake-up writes.")
+    queue_sort: PluginSettings = Field(
+        PluginSettings(name="PrioritySort"), description="The plugin that orders activeQ."
+    )
+    starvation: StarvationSettings = StarvationSettings()
+
+    @model_validator(mode="after")
+    def _delays_in_order(self) -> Self:
+        if self.min_retry_delay > self.max_retry_delay:
+            raise ValueError("minRetryDelay is above maxRetryDelay")
+        return self
+
+
+class GangSettings(Section):
+    max_size: int = Field(1024, ge=1, le=4096, description="Larger gangs are refused.")
+    incomplete_after: Duration = Field(30.0, description="When an incomplete gang gets an Event.")
+
+
+class PreemptionSettings(Section):
+    mode: Annotated[Literal["on", "report", "off"], _OnOrOff] = Field(
+        "on", description="`report` leaves an Event and evicts nobody."
+    )
+    evict_kueue_pods: bool = Field(False, description="Let pods that Kueue manages be victims.")
+    evict_protected_pods: bool = Field(False, description="Let do-not-disrupt pods be victims.")
+
+
+class DefragSettings(Section):
+    enabled: bool = Field(False, description="Carry out one plan in every interval.")
+    interval: Duration = Field(300.0, description="The time between plans.")
+    max_moves: int = Field(8, ge=1, le=1024, description="The most pods that one plan moves.")
+    cooldown: Duration = Field(3600.0, description="How long a moved pod stays where it is.")
+    selector: dict[str, str] = Field({}, description="Pods with these labels are movable too.")
+
+
+class Settings(Section):
+    api_version: Literal["kubestow.io/v1alpha1"] = "kubestow.io/v1alpha1"
+    kind: Literal["ExtenderConfiguration"] = "ExtenderConfiguration"
+    selection: Literal["auto", "decide", "advise"] = Field(
+        "auto", description="Whether filter returns the best node alone, or all that fit."
+    )
+    attached: bool = Field(False, description="Serve only the scheduler's pods that name a GPU.")
+    scheduler_names: list[Name] = Field(
+        [], description="Whose pods are ours. Empty: `kubestow`, or attached `default-scheduler`."
+    )
+    node_selector: dict[str, str] = Field({}, description="The labels of the nodes that we use.")
+    gpu_resources: list[Name] = Field(
+        [], description="More resource names that send a pod to us when attached."
+    )
+    ignored_resources: list[Name] = Field(
+        [], description="Resources that neither we nor kube-scheduler check against nodes."
+    )
+    http_timeout: Duration = Field(
+        30.0, description="kube-scheduler's timeout for a verb. Bind's deadlines derive from it."
+    )
+    claim_timeout: Duration = Field(15.0, description="How long filter's claim waits for bind.")
+    profiles: list[ProfileSettings] = Field([], description="Added to the built-in ones.")
+    topology: TopologySettings = TopologySettings()
+    requeue: RequeueSettings = RequeueSettings()
+    gangs: GangSettings = GangSettings()
+    preemption: PreemptionSettings = PreemptionSettings()
+    defrag: DefragSettings = DefragSettings()
+
+    @model_validator(mode="after")
+    def _no_repeats(self) -> Self:
+        for what, names in (
+            ("profiles has the name", [each.name for each in self.profiles]),
+            ("profiles has the schedulerName", [each.scheduler_name for each in self.profiles]),
+            ("topology.levels has", self.topology.levels),
+        ):
+            for name, times in Counter(names).items():
+                if name and times > 1:
+                    raise ValueError(f"{what} {name!r} twice")
+        return self
+
+    @property
+    def schedulers(self) -> tuple[str, ...]:
+        """Every scheduler name that we serve. The first one names the release."""
+        names = self.scheduler_names or ["default-scheduler" if self.attached else "kubestow"]
+        of_profiles = [each.scheduler_name for each in self.profiles if each.scheduler_name]
+        return tuple(dict.fromkeys([*names, *of_profiles]))
+
+    @property
+    def permit_timeout(self) -> float:
+        """Longer than kube-scheduler's backoff, with time left to take locks and bind."""
+        return self.http_timeout * 0.6
+
+    @property
+    def bind_timeout(self) -> float:
+        return self.http_timeout * 0.95
