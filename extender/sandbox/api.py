@@ -155,9 +155,10 @@ class Api:
         return str((await self.request("POST", path, {"spec": {}}))["status"]["token"])
 
     async def watch(
-        self, resource: str, version: str = "", *, fields: str = ""
+        self, resource: str, version: str = "0", *, fields: str = ""
     ) -> AsyncIterator[tuple[str, Manifest]]:
-        """(type, object) from one connection. With no version, what exists comes first."""
+        """(type, object) from one connection. From version "0", what exists comes first."""
+        # An empty version would need progress reports from etcd, which 3.4.16 does not give.
         params = {"watch": "true", "resourceVersion": version, "fieldSelector": fields}
         async with self._session.get(
             path_of(resource, "", None), params=params, timeout=aiohttp.ClientTimeout()
