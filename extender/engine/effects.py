@@ -34,7 +34,7 @@ class Settle:
 
 @dataclass(frozen=True, slots=True)
 class Wake:
-    """If `awaits_wake` is still true when its turn comes: `wake_sent`, and perhaps `wake_failed`."""
+    """If `awaits_wake` still holds at its turn: `wake_sent`, and perhaps `wake_failed`."""
 
     pod: Pod
 

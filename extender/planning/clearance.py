@@ -141,7 +141,7 @@ class Attempt:
     def _commit(self, pod: Pod, node: str, units: list[Unit]) -> bool:
         victims = {member.pod.uid for unit in units for member in unit.members}
         room = self._room(node, pod, victims)
-        if (allocation := room and self._placer.fit.allocate(pod, room)) is None:
+        if room is None or (allocation := self._placer.fit.allocate(pod, room)) is None:
             return False
         self._gone |= victims
         self.units += units

@@ -166,7 +166,7 @@ class Binder:
         await self._api.request("POST", path, body=body, timeout=timeout)
 
     async def _label(self, bind: Bind) -> None:
-        """A Binding carries no labels. Only HAMi's monitor reads these, so the pod need not wait."""
+        """A Binding carries no labels. Only HAMi's monitor reads these, so they can come late."""
         pod = bind.pod
         patch = {"metadata": {"uid": pod.uid, "labels": bind.steps.labels}}
         try:

@@ -23,14 +23,12 @@ _COUNTERS = {
 _QUICK = tuple(0.00005 * 2**i for i in range(21))
 _SLOW = tuple(0.01 * 2**i for i in range(21))
 _HISTOGRAMS = {
-    "request_duration_seconds": (_QUICK, "Time to answer a verb.", "verb"),
+    "request_duration_seconds": (_QUICK, ("Time to answer a verb.", "verb")),
     "plugin_execution_duration_seconds": (
         _QUICK[:12],
-        "Time in a plugin.",
-        "plugin",
-        "extension_point",
+        ("Time in a plugin.", "plugin", "extension_point"),
     ),
-    "pod_queue_duration_seconds": (_SLOW, "Time from first seeing a pod to seeing it bound."),
+    "pod_queue_duration_seconds": (_SLOW, ("Time from first seeing a pod to seeing it bound.",)),
 }
 
 
@@ -39,7 +37,7 @@ class PrometheusMeter(Meter):
         self._metrics: dict[str, Counter | Histogram] = {}
         for name, (text, *labels) in _COUNTERS.items():
             self._metrics[name] = Counter(PREFIX + name, text, labels, registry=registry)
-        for name, (buckets, text, *labels) in _HISTOGRAMS.items():
+        for name, (buckets, (text, *labels)) in _HISTOGRAMS.items():
             self._metrics[name] = Histogram(
                 PREFIX + name, text, labels, registry=registry, buckets=buckets
             )

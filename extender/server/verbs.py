@@ -40,7 +40,7 @@ def verbs_app(service: Service) -> web.Application:
 def _route(
     service: Service, name: str, message: type, verb: Callable[[Any], Awaitable[Answer]]
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
-    decode = msgspec.json.Decoder(message).decode
+    decode: Callable[[bytes], Any] = msgspec.json.Decoder(message).decode
 
     async def answer(request: web.Request) -> tuple[int, bytes, str]:
         try:
