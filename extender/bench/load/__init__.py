@@ -1,0 +1,1 @@
+"""Load tests and benchmarks of running processes, with their workloads and their baselines."""

@@ -1,0 +1,129 @@
+"""A stand-in for the API server, as a program: `python -m ... ADDRESS NODES PODS`.
+
+It lists a synthetic cluster and keeps none of it, so 150,000 pods cost no time to set up.
+POST /relist and /churn make things happen, and answer when they have.
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable
+
+import uvloop
+from aiohttp import web
+from msgspec.json import encode
+
+from extender.bench.load import synthetic
+from extender.server.listening import Address, listening
+from extender.workloads.manifests import Manifest
+
+_EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
+
+
+class _Watch:
+    """The one watch that is open on a resource."""
+
+    def __init__(self) -> None:
+        self._opened = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._writing = asyncio.Lock()
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        self._stream = stream = web.StreamResponse()
+        await stream.prepare(request)
+        self._ended = ended = asyncio.Event()
+        self._opened.set()
+        timer = asyncio.get_running_loop().call_later(
+            int(request.query["timeoutSeconds"]), ended.set
+        )
+        await ended.wait()
+        timer.cancel()
+        async with self._writing:
+            self._opened.clear()
+        return stream
+
+    async def send(self, *events: Manifest) -> None:
+        await self._opened.wait()
+        async with self._writing:
+            await self._stream.write(b"".join(encode(event) + b"\n" for event in events))
+
+    async def expire(self) -> None:
+        """Returns when the client, having listed again, watches again."""
+        await self.send(_EXPIRED)
+        self._opened.clear()
+        self._ended.set()
+        await self._opened.wait()
+
+
+class _Cluster:
+    def __init__(self, nodes: int, pods: int) -> None:
+        self._nodes, self._pods = nodes, pods
+        self._oldest = 0
+        self._version = 1
+        self._markers = 0
+        self._watches = {"nodes": _Watch(), "pods": _Watch()}
+
+    async def nodes(self, request: web.Request) -> web.StreamResponse:
+        if "watch" in request.query:
+            return await self._watches["nodes"].serve(request)
+        return self._page(request, self._nodes, synthetic.listed_node)
+
+    async def pods(self, request: web.Request) -> web.StreamResponse:
+        if "watch" in request.query:
+            return await self._watches["pods"].serve(request)
+        return self._page(request, self._pods, lambda i: self._pod(self._oldest + i))
+
+    async def relist(self, request: web.Request) -> web.Response:
+        """Both watches expire, and a tenth of the pods have changed meanwhile."""
+        self._version += 1
+        await asyncio.gather(*(watch.expire() for watch in self._watches.values()))
+        return web.Response()
+
+    async def churn(self, request: web.Request) -> web.Response:
+        """Old pods go, and new ones are made and bound. One pod more marks the end."""
+        watch = self._watches["pods"]
+        for _ in range(int(request.query["pods"])):
+            old, new = self._pod(self._oldest), self._pod(self._oldest + self._pods)
+            self._oldest += 1
+            spec = {**new["spec"], "nodeName": ""}
+            await watch.send(
+                {"type": "DELETED", "object": old},
+                {"type": "ADDED", "object": {**new, "spec": spec, "status": {"phase": "Pending"}}},
+                {"type": "MODIFIED", "object": new},
+            )
+        self._markers += 1
+        marker = synthetic.listed_pod(-self._markers, 10 * self._nodes, self._nodes, 1)
+        await watch.send({"type": "ADDED", "object": marker})
+        return web.Response()
+
+    def _pod(self, serial: int) -> Manifest:
+        version = 1 if serial % 10 else self._version
+        return synthetic.listed_pod(serial, serial % self._pods, self._nodes, version)
+
+    def _page(
+        self, request: web.Request, total: int, make: Callable[[int], Manifest]
+    ) -> web.Response:
+        first = int(request.query.get("continue", 0))
+        end = min(first + int(request.query["limit"]), total)
+        metadata = {"resourceVersion": str(self._version), "continue": str(end) * (end < total)}
+        body = encode({"metadata": metadata, "items": [make(i) for i in range(first, end)]})
+        return web.Response(body=body, content_type="application/json")
+
+
+async def _accept(request: web.Request) -> web.Response:
+    return web.json_response({})
+
+
+async def _serve(address: str, nodes: str, pods: str) -> None:
+    cluster, app = _Cluster(int(nodes), int(pods)), web.Application()
+    app.router.add_get("/readyz", _accept)
+    app.router.add_get("/api/v1/nodes", cluster.nodes)
+    app.router.add_get("/api/v1/pods", cluster.pods)
+    app.router.add_post("/api/v1/namespaces/default/events", _accept)
+    app.router.add_post("/relist", cluster.relist)
+    app.router.add_post("/churn", cluster.churn)
+    async with listening(app, Address.parse(address)):
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(*sys.argv[1:]))
