@@ -46,10 +46,10 @@ class Filtering:
     def filter(self, waiter: Waiter, names: Sequence[str]) -> FilterAnswer:
         state, pod = self._state, waiter.pod
         offered = Candidates(state.ledger, names)
-        if answer := self._refused_before(waiter, offered):
-            return answer
         self._places.hand_over(waiter)
         claim = state.ledger.claims.get(pod.uid)
+        if claim is None and (answer := self._refused_before(waiter, offered)):
+            return answer
         if claim and list(names[:2]) == [pod.nominated_node] and claim.node != pod.nominated_node:
             # kube-scheduler tries a nominated node alone, and asks again with all of them.
             return FilterAnswer(unresolvable={pod.nominated_node: "room is claimed elsewhere"})
