@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import shlex
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,8 @@ import typer
 
 if TYPE_CHECKING:
     from extender.sandbox import Kubestow, Sandbox
+
+_RACKS = {"topology": {"levels": ["topology.kubernetes.io/zone", "example.com/rack"]}}
 
 
 def sandbox(
@@ -50,7 +53,8 @@ async def _run(box: "Sandbox", nodes: int, config: Path | None) -> None:
     async with box:
         await box.api.create_many(mixed_nodes(nodes))
         typer.echo("Starting kubestow and two kube-schedulers...", err=True)
-        kubestow = await box.start_kubestow(config)
+        kubestow = await box.start_kubestow(config or _RACKS)
+        _point_kubeconfig_at(box.kubeconfig, kubestow.extender.admin_url)
         await box.start_scheduler()
         _welcome(box, kubestow, nodes)
         everything = [*box.plane.processes, *box.processes]
@@ -59,6 +63,18 @@ async def _run(box: "Sandbox", nodes: int, config: Path | None) -> None:
             timeout=float("inf"),
         )
         raise SandboxError(f"{dead.name} exited. Its log ends:\n{dead.logs(tail=20)}")
+
+
+def _point_kubeconfig_at(kubeconfig: Path, admin_url: str) -> None:
+    """The extender is no pod here, so `explain` and `top` cannot find it by its labels."""
+    import yaml
+
+    from extender.clients.kubeconfig import EXTENSION
+
+    document = yaml.safe_load(kubeconfig.read_text())
+    extension = {"name": EXTENSION, "extension": {"url": admin_url}}
+    document["contexts"][0]["context"]["extensions"] = [extension]
+    kubeconfig.write_text(yaml.safe_dump(document))
 
 
 def _welcome(box: "Sandbox", kubestow: "Kubestow", nodes: int) -> None:
@@ -70,15 +86,22 @@ def _welcome(box: "Sandbox", kubestow: "Kubestow", nodes: int) -> None:
 The sandbox is ready, with {nodes} GPU nodes in two racks. In another terminal:
 
   export KUBECONFIG={shlex.quote(str(box.kubeconfig))}
-  alias kubectl={shlex.quote(str(box.kubectl))}
+  alias kubectl={shlex.quote(str(box.kubectl))}{_alias()}
 
 Then ask for 4 GiB of one card, and see where it lands:
 
   kubectl apply -f {shlex.quote(str(first_pod))}
-  kubectl describe pod {FIRST_POD}
+  kubestow explain {FIRST_POD}
+  kubestow top
 
 Status page:    {kubestow.extender.admin_url}/
 Extender's log: {kubestow.extender.log_path}
 
 Pods with "schedulerName: {scheduler}" go through kubestow, and the rest through a stock
 kube-scheduler. No container really runs. Ctrl-C stops everything.""")
+
+
+def _alias() -> str:
+    """For a `kubestow` in a virtual environment that the other terminal has not entered."""
+    command = Path(sys.executable).with_name("kubestow")
+    return f"\n  alias kubestow={shlex.quote(str(command))}" if command.exists() else ""

@@ -10,6 +10,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from extender.engine.engine import Engine
+from extender.engine.waste import measure_waste
 from extender.framework.claim import Purpose
 from extender.runtime.feeds import Feeds
 from extender.runtime.meter import PREFIX
@@ -41,7 +42,28 @@ class Gauges(Collector):
             healthy[name] = min(healthy.get(name, 1), plugin.healthy(state.clock()))
         yield _each("plugin_healthy", "0 while a plugin lacks its data.", "plugin", healthy)
         yield _one("tasks", "asyncio tasks.", len(asyncio.all_tasks()))
+        yield from self._gpus()
         yield from self._watches()
+
+    def _gpus(self) -> Iterator[Metric]:
+        waste = measure_waste(self._state)
+        stranded = GaugeMetricFamily(
+            f"{PREFIX}gpus_stranded",
+            "Free GPUs of no use to usual pods.",
+            labels=["model", "cause"],
+        )
+        for model, use in waste.by_model.items():
+            for cause, gpus in use.stranded.items():
+                stranded.add_metric([model, cause], gpus)
+        for name, text in (
+            ("capacity", "Usable GPUs."),
+            ("allocated", "GPUs that pods have or that are claimed."),
+            ("free", "GPUs that are not allocated, the stranded included."),
+        ):
+            by_model = {model: getattr(use, name) for model, use in waste.by_model.items()}
+            yield _each(f"gpus_{name}", text, "model", by_model)
+        yield stranded
+        yield _each("largest_pod_gpus", "The largest pod that fits.", "model", waste.largest_pod)
 
     def _watches(self) -> Iterator[Metric]:
         watches = {name: self._feeds.by_resource[name] for name in ("nodes", "pods")}

@@ -20,6 +20,12 @@ _COUNTERS = {
     "config_reloads_total": ("Changes of the configuration file.", "result"),
     "foreign_gpu_pods_total": ("GPU pods that other schedulers bound on our nodes.",),
 }
+# An alert on an increase would miss the first failure of a series that does not start at zero.
+_FROM_ZERO = (
+    ("requests_total", "bind", "bound"),
+    ("requests_total", "bind", "error"),
+    ("config_reloads_total", "refused"),
+)
 _QUICK = tuple(0.00005 * 2**i for i in range(21))
 _SLOW = tuple(0.01 * 2**i for i in range(21))
 _HISTOGRAMS = {
@@ -42,6 +48,8 @@ class PrometheusMeter(Meter):
                 PREFIX + name, text, labels, registry=registry, buckets=buckets
             )
         self._series: dict[tuple[str, tuple[str, ...]], Any] = {}
+        for name, *labels in _FROM_ZERO:
+            self.count(name, *labels, amount=0)
 
     def count(self, name: str, *labels: str, amount: int = 1) -> None:
         self._one(name, labels).inc(amount)

@@ -1,0 +1,86 @@
+"""An explanation in the terminal: the answer first, and the nodes last."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from extender.cli.terminal import NOT_LEADING, duration, plain, table
+from extender.engine.reports import Cause, Explanation
+
+_GOOD = (Cause.PLACED, Cause.STARTING, Cause.FITS)
+
+
+def render(report: Explanation) -> Group:
+    return Group(*_parts(report))
+
+
+def _parts(report: Explanation) -> Iterator[RenderableType]:
+    colour = "green" if report.cause in _GOOD else "yellow"
+    yield Text.assemble(plain(report.pod, "bold"), ": ", (report.cause.value, f"bold {colour}"))
+    yield plain(report.summary)
+    if not report.leader:
+        yield Text(NOT_LEADING, "dim")
+    yield ""
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim", no_wrap=True)
+    for name, value in _facts(report):
+        facts.add_row(name, plain(value))
+    yield facts
+    if any(node.refusal is None for node in report.nodes):
+        yield from ("", _fitting(report))
+    if report.reasons:
+        yield from ("", _refused(report))
+    if report.nodes and (more := report.nodes_total - len(report.nodes)):
+        yield Text(f"{more:,} more nodes; list more with --nodes.", "dim")
+
+
+def _facts(report: Explanation) -> Iterator[tuple[str, str]]:
+    for i, remedy in enumerate(report.remedies):
+        yield "" if i else "To unblock", remedy
+    yield "Asks", report.asks
+    for i, card in enumerate(report.cards):
+        yield "" if i else "Cards", card
+    if report.placed_event:
+        yield "At the time", report.placed_event
+    if queue := report.queue:
+        waited = duration(queue.waited_seconds)
+        yield "Queue", f"{queue.position:,} of {queue.of:,}, {queue.name}, waiting for {waited}"
+    if gang := report.gang:
+        members = f"{gang.placed} placed and {gang.pending} pending of {gang.size or '?'}"
+        yield "Gang", f"{gang.name}: {gang.state}, {members}"
+    where = f"{report.nodes_fitting:,} of {report.nodes_total:,} nodes"
+    itself = ", itself included" if report.node else ""
+    yield "Room now", f"for {report.fit_now:,} like it{itself}, on {where}"
+
+
+def _fitting(report: Explanation) -> Table:
+    nodes = [node for node in report.nodes if node.refusal is None]
+    plugins = list(nodes[0].scores)
+    heads = (f">{name}" for name in plugins)
+    rows = table("Fits", ">Score", *heads, "Room without it" if report.node else "Room")
+    for node in nodes:
+        rows.add_row(
+            plain(node.name, "bold green" if node.name == report.node else "green"),
+            Text(f"{node.score:.1f}", "bold"),
+            *(f"{node.scores[name]:.1f}" for name in plugins),
+            plain(node.room),
+        )
+    rows.columns[0].no_wrap = True
+    return rows
+
+
+def _refused(report: Explanation) -> Group:
+    parts: list[RenderableType] = []
+    for reason in report.reasons:
+        count = f"{reason.nodes:,} node{'' if reason.nodes == 1 else 's'}: "
+        source = plain(f" ({reason.plugin})", "dim")
+        parts.append(Text.assemble((count, "bold"), plain(reason.text, "yellow"), source))
+        rows = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+        rows.add_column(no_wrap=True)
+        for node in report.nodes:
+            if node.refusal == reason.text:
+                rows.add_row(plain(node.name), plain(node.room, "dim"))
+        parts += [rows] if rows.row_count else []
+    return Group(*parts)

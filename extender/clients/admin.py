@@ -1,0 +1,165 @@
+"""An extender's admin port: at an address, or found by its labels behind the API server's proxy."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from extender.clients.api import Api, ApiError
+
+_SELECTOR = "app.kubernetes.io/name=kubestow,kubestow.io/scheduler-name"
+_RELEASE = "app.kubernetes.io/instance"
+_USUAL_NAMESPACES = ("kubestow", "kubestow-system", "kube-system")
+_TIMEOUT = 15.0
+_STATUS_TIMEOUT = 5.0
+
+
+class AdminError(ApiError):
+    """The extender was not found, did not answer, or refused."""
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    leader: bool
+    not_ready: str | None
+
+
+class _Refusal(msgspec.Struct):
+    message: str
+
+
+class Admin(ABC):
+    @abstractmethod
+    async def get(self, path: str, params: Mapping[str, str]) -> bytes: ...
+
+
+class DirectAdmin(Admin):
+    def __init__(self, url: str) -> None:
+        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+
+    async def get(self, path: str, params: Mapping[str, str]) -> bytes:
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT)) as session,
+                session.get(self._url + path, params=params) as response,
+            ):
+                body = await response.read()
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+            raise AdminError(0, f"{self._url} is not an http(s) address") from None
+        except (TimeoutError, aiohttp.ClientError, OSError) as error:
+            cause = str(error) or "timeout"
+            raise AdminError(0, f"no answer from kubestow at {self._url}: {cause}") from error
+        if response.status == HTTPStatus.OK:
+            return body
+        with suppress(msgspec.DecodeError, UnicodeError):
+            raise AdminError(response.status, msgspec.json.decode(body, type=_Refusal).message)
+        raise AdminError(0, f"{self._url} is not kubestow's admin port (HTTP {response.status})")
+
+
+@dataclass(frozen=True, slots=True)
+class _Replica:
+    namespace: str
+    name: str
+    release: str
+    port: int
+
+    @property
+    def proxy(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}:{self.port}/proxy"
+
+
+class ProxiedAdmin(Admin):
+    """Looks for the leader on every call, so that a long `top --watch` follows a failover."""
+
+    def __init__(self, api: Api, namespace: str | None, release: str | None) -> None:
+        self._api, self._namespace, self._release = api, namespace, release
+
+    async def get(self, path: str, params: Mapping[str, str]) -> bytes:
+        replica = await self._leader(await self._replicas())
+        try:
+            return await self._api.request(
+                "GET", replica.proxy + path, params=params, timeout=_TIMEOUT
+            )
+        except ApiError as error:
+            raise AdminError(error.status, _cause(error)) from error
+
+    async def _leader(self, replicas: list[_Replica]) -> _Replica:
+        """Without a leader, as with `serve --observe`, any replica that has its ledger."""
+        answers = await asyncio.gather(*map(self._status, replicas))
+        ranked = [
+            (not answer.leader, i)
+            for i, answer in enumerate(answers)
+            if isinstance(answer, _Status) and not answer.not_ready
+        ]
+        if ranked:
+            return replicas[min(ranked)[1]]
+        first, answer = replicas[0], answers[0]
+        cause = answer.not_ready if isinstance(answer, _Status) else answer
+        raise AdminError(0, f"cannot reach kubestow's pod {first.namespace}/{first.name}: {cause}")
+
+    async def _status(self, replica: _Replica) -> _Status | str:
+        try:
+            path = f"{replica.proxy}/api/v1/status"
+            body = await self._api.request("GET", path, timeout=_STATUS_TIMEOUT)
+            return msgspec.json.decode(body, type=_Status)
+        except ApiError as error:
+            return _cause(error)
+        except msgspec.DecodeError:
+            return "its admin port does not answer as kubestow does"
+
+    async def _replicas(self) -> list[_Replica]:
+        replicas = await (self._list(self._namespace) if self._namespace else self._search())
+        releases = sorted({f"{each.namespace}/{each.release}" for each in replicas})
+        if not releases:
+            where = f"namespace {self._namespace}" if self._namespace else "the cluster"
+            of = f" of release {self._release}" if self._release else ""
+            raise AdminError(0, f"no running kubestow pod{of} in {where}")
+        if len(releases) > 1:
+            choose = "choose with --release and --kubestow-namespace"
+            raise AdminError(0, f"kubestow is installed as {', '.join(releases)}: {choose}")
+        self._namespace = replicas[0].namespace
+        return replicas
+
+    async def _search(self) -> list[_Replica]:
+        """A viewer may list pods only where the release is, so we try the likely places."""
+        likely = list(dict.fromkeys((*_USUAL_NAMESPACES, self._api.namespace)))
+        for namespace in (None, *likely):
+            try:
+                if (replicas := await self._list(namespace)) or namespace is None:
+                    return replicas
+            except ApiError as error:
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+        raise AdminError(
+            0,
+            f"no kubestow pod that you may list in {', '.join(likely)}: "
+            "name its namespace with --kubestow-namespace, and ask for its viewer Role",
+        )
+
+    async def _list(self, namespace: str | None) -> list[_Replica]:
+        path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
+        labels = f"{_SELECTOR},{_RELEASE}={self._release}" if self._release else _SELECTOR
+        # Version 0 is served from the API server's cache, and spares etcd a scan of all pods.
+        params = {"labelSelector": labels, "resourceVersion": "0"}
+        pods = msgspec.json.decode(await self._api.request("GET", path, params=params))["items"]
+        return [replica for pod in pods or () if (replica := _replica(pod))]
+
+
+def _replica(pod: Any) -> _Replica | None:
+    metadata = pod["metadata"]
+    ports = [port for each in pod["spec"]["containers"] for port in each.get("ports", ())]
+    admin = next((port["containerPort"] for port in ports if port.get("name") == "admin"), None)
+    if admin is None or pod.get("status", {}).get("phase") != "Running":
+        return None
+    release = metadata["labels"].get(_RELEASE, "")
+    return _Replica(metadata["namespace"], metadata["name"], release, admin)
+
+
+def _cause(error: ApiError) -> str:
+    """Without the request's method and path."""
+    return str(error).partition(": ")[2].removeprefix(f"{error.status} ")

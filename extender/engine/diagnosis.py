@@ -1,0 +1,183 @@
+"""Why no node passes one pod: the obstacle on the nodes that come nearest to taking it."""
+
+import numpy as np
+
+from extender.devices import refusals
+from extender.engine import wording
+from extender.engine.assessment import Assessment
+from extender.engine.reports import Cause, Finding
+from extender.engine.state import State
+from extender.framework.arrays import Mask
+from extender.framework.matcher import FAR_FROM_VOLUME, TAINTED, UNSELECTED
+from extender.framework.verdict import Verdict
+from extender.model.demand import GPU, GPU_CORES, GPU_MEMORY
+from extender.model.pod import REQUIRED_TOPOLOGY
+from extender.model.refusal import Refusal
+
+_KIND_OF_CARD = {refusals.NO_MEMORY: Cause.CARD_MEMORY, refusals.NO_CORES: Cause.CARD_CORES}
+_NO_SUCH_CARDS = (refusals.NO_GPUS, refusals.CANNOT_SHARE, refusals.WRONG_MODEL)
+
+
+class Diagnosis:
+    def __init__(self, state: State, found: Assessment) -> None:
+        self._state, self._found = state, found
+        self._pod, self._nodes = found.decision.pod, found.nodes
+        self._room = state.placer.fit.verdict(self._pod.demand, found.nodes)
+
+    def finding(self) -> Finding:
+        if not np.count_nonzero(self._nodes.outside == 0):
+            text = "kubestow has no nodes."
+            return Finding(Cause.NO_NODES, text, "Add nodes that match kubestow's nodeSelector.")
+        if held := self._held():
+            return held
+        large_enough = self._large_enough()
+        eligible = self._state.placer.eligible(self._found.decision, self._nodes)
+        barred = self._barred(self._room.passed, "room")
+        if np.count_nonzero(full := large_enough & eligible):
+            finding = self._fragmented(full) or self._full(full)
+            if barred:
+                finding.remedies += [f"{barred.summary} {' '.join(barred.remedies)}"]
+            return finding
+        return barred or self._barred(large_enough, "the size") or self._never()
+
+    def _held(self) -> Finding | None:
+        ledger = self._state.ledger
+        claims = [c for c in ledger.claims.values() if not c.committed]
+        claims = [c for c in claims if c.pod.uid != self._pod.uid]
+        nodes = ledger.view({c.node for c in claims}).changed(remove=[c.allocation for c in claims])
+        passed = self._state.placer.filter(self._found.decision, nodes, planning=True).passed
+        if not (names := {node.name for node in nodes.take(passed)}):
+            return None
+        holders = [
+            f"{c.pod.key} on {c.node} ({c.purpose.value})" for c in claims if c.node in names
+        ]
+        return Finding(
+            Cause.HELD,
+            f"The room that it needs is held for {wording.some(holders)}.",
+            "Wait: a hold ends when its pod is bound or does not come.",
+            "A higher priority takes room that is held for a lower one.",
+        )
+
+    def _large_enough(self) -> Mask:
+        """The nodes that would hold the pod if they were empty. Like nodes are tried once."""
+        nodes, demand = self._nodes, self._pod.demand
+        cards = nodes.cards_allowed(demand.card_filter)
+        traits = [nodes.adapter, nodes.model, nodes.counted_gpus, cards.sum(axis=1)]
+        traits += [(nodes.card_memory * cards).sum(axis=1)]
+        traits += [nodes.allocatable(name) >= amount for name, amount in demand.resources]
+        kinds = np.zeros(len(nodes), np.int64)
+        for trait in traits:
+            kinds = kinds * (int(trait.max()) + 1) + trait
+            _, first, kinds = np.unique(kinds, return_index=True, return_inverse=True)
+        fit = self._state.placer.fit
+        fits = [fit.allocate(self._pod, nodes.room(i).emptied()) is not None for i in first]
+        large_enough: Mask = np.array(fits)[kinds] & (nodes.outside == 0)
+        return large_enough
+
+    def _barred(self, candidates: Mask, what: str) -> Finding | None:
+        """Of nodes that would do but for a rule."""
+        verdict = self._found.verdict
+        counts = _counts(verdict, candidates)
+        rules = {refusal: n for refusal, n in counts.items() if refusal not in self._room.refusals}
+        if not rules:
+            return None
+        # A selector shuts nodes out on purpose, so any other rule is the likelier surprise.
+        refusal = max(rules, key=lambda each: (each != UNSELECTED, rules[each]))
+        nodes = self._nodes.take(candidates & _refused_with(verdict, refusal))
+        have = f"{wording.counted(len(nodes), 'node')} {'has' if len(nodes) == 1 else 'have'}"
+        lead = f"{have} {what} for it, but"
+        if refusal == TAINTED:
+            rooms = [nodes.room(i) for i in range(min(len(nodes), 100))]
+            taints = sorted({each for room in rooms for each in wording.taints(self._pod, room)})
+            text = f"{lead} it does not tolerate {wording.some(taints)}."
+            return Finding(Cause.TAINT, text, "Add a toleration, or lift the taint or the cordon.")
+        text = f"{lead}: {refusal.text}."
+        if refusal in (UNSELECTED, FAR_FROM_VOLUME):
+            remedy = "Check its nodeSelector, its node affinity and its volumes' zones."
+            return Finding(Cause.NODE_AFFINITY, text, remedy)
+        if refusal.plugin == "Topology":
+            remedy = f"Free room in its domain, or drop {REQUIRED_TOPOLOGY}."
+            return Finding(Cause.TOPOLOGY, text, remedy)
+        return Finding(Cause.PLUGIN, text, f"It is retried when {refusal.plugin} lets a node pass.")
+
+    def _fragmented(self, full: Mask) -> Finding | None:
+        demand = self._pod.demand
+        if not demand.asks:
+            return None
+        about_gpus = np.zeros(len(full), np.bool_)
+        for refusal in _counts(self._room, full):
+            if refusal.plugin == "GpuCards" or refusal.text.endswith(GPU):
+                about_gpus |= _refused_with(self._room, refusal)
+        nodes = self._nodes.take(full & about_gpus)
+        cards = nodes.card_free * nodes.cards_allowed(demand.card_filter)
+        free = cards.sum(axis=1) + 1000 * nodes.counted_free
+        pieces = np.count_nonzero(cards) + np.count_nonzero(nodes.counted_free)
+        if pieces < 2 or (free / np.maximum(nodes.gpu_asked(demand.asks), 1)).sum() < 1:
+            return None
+        whole = all(ask.whole for ask in demand.asks)
+        best = (
+            f"no node has more than {wording.counted(int(nodes.idle_gpus.max()), 'idle GPU')}"
+            if whole
+            else f"no card has more than {self._most_memory(full)} MiB free"
+        )
+        return Finding(
+            Cause.FRAGMENTATION,
+            f"Enough GPU is free in all ({free.sum() / 1000:.4g}), but in pieces: {best}.",
+            "`kubestow defrag` looks for movable pods whose moves would make room.",
+            "Ask for less, or wait for pods to end.",
+        )
+
+    def _full(self, full: Mask) -> Finding:
+        counts = _counts(self._room, full)
+        refusal = max(counts, key=lambda each: counts[each])
+        wait = "Wait for pods to end: it is woken as soon as it fits."
+        nodes = wording.counted(int(full.sum()), "node")
+        cause = _KIND_OF_CARD.get(refusal, Cause.NO_ROOM)
+        if cause is Cause.CARD_MEMORY and not all(ask.whole for ask in self._pod.demand.asks):
+            most = self._most_memory(full)
+            text = f"Too little card memory is free: at most {most} MiB on any card it may use."
+            return Finding(cause, text, wait, *([f"Lower {GPU_MEMORY} to {most}."] if most else []))
+        if cause is Cause.CARD_CORES:
+            text = "The cards that have the memory have too few cores free."
+            return Finding(cause, text, wait, f"Lower {GPU_CORES}.")
+        text = f"Every node that could hold it is too full ({nodes}): {refusal.text}."
+        return Finding(Cause.NO_ROOM, text, wait)
+
+    def _never(self) -> Finding:
+        """No node would hold it, even empty."""
+        nodes, demand = self._nodes, self._pod.demand
+        counts = _counts(self._room, nodes.outside == 0)
+        beyond = {refusal: n for refusal, n in counts.items() if refusal not in _NO_SUCH_CARDS}
+        if refusals.WRONG_MODEL in counts and not beyond and demand.card_filter:
+            with_gpus = nodes.take(nodes.gpu_capacity > 0)
+            present = np.union1d(with_gpus.model, with_gpus.card_model).tolist()
+            models = sorted(nodes.models[i] for i in present if i)
+            accepted = wording.card_filter(demand.card_filter)
+            return Finding(
+                Cause.WRONG_MODEL,
+                f"No node has the cards that it accepts ({accepted}).",
+                f"Change its nvidia.com/use-gputype or the like. There are: {', '.join(models)}.",
+            )
+        cards = nodes.card_memory * nodes.cards_allowed(demand.card_filter)
+        asked = max((ask.memory for ask in demand.asks), default=0)
+        if 0 < (largest := int(cards.max())) < asked:
+            text = f"It asks for {asked} MiB of one card, and the largest has {largest} MiB."
+            return Finding(Cause.CARD_MEMORY, text, f"Lower {GPU_MEMORY}, or add larger cards.")
+        counts = beyond or counts
+        refusal = max(counts, key=lambda each: counts[each])
+        text = f"No node could hold it, even when empty: {refusal.text}."
+        return Finding(Cause.TOO_LARGE, text, "Ask for less, or add a node that has all it needs.")
+
+    def _most_memory(self, among: Mask) -> int:
+        nodes = self._nodes.take(among)
+        cards = nodes.cards_allowed(self._pod.demand.card_filter) & (nodes.free_slots > 0)
+        return int(nodes.free_memory.max(where=cards, initial=0))
+
+
+def _counts(verdict: Verdict, among: Mask) -> dict[Refusal, int]:
+    return Verdict(verdict.codes[among], verdict.refusals).counts()
+
+
+def _refused_with(verdict: Verdict, refusal: Refusal) -> Mask:
+    refused: Mask = verdict.codes == verdict.refusals.index(refusal) + 1
+    return refused

@@ -1,0 +1,165 @@
+"""What the admin API answers, and `-o json` prints. These formats are public."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+# A pod that does not exist yet travels in a URL.
+MAX_MANIFEST_BYTES = 16 * 1024
+MAX_NODES_EXPLAINED = 200
+
+
+class Report(Struct, rename="camel"):
+    pass
+
+
+class Cause(StrEnum):
+    PLACED = "Placed"
+    STARTING = "Starting"
+    FITS = "Fits"
+    OTHER_SCHEDULER = "OtherScheduler"
+    INVALID_REQUEST = "InvalidRequest"
+    NO_NODES = "NoNodes"
+    CARD_MEMORY = "CardMemory"
+    CARD_CORES = "CardCores"
+    WRONG_MODEL = "WrongModel"
+    TAINT = "Taint"
+    NODE_AFFINITY = "NodeAffinity"
+    TOO_LARGE = "TooLarge"
+    NO_ROOM = "NoRoom"
+    FRAGMENTATION = "Fragmentation"
+    HELD = "Held"
+    TOPOLOGY = "Topology"
+    PLUGIN = "Plugin"
+    GANG_INCOMPLETE = "GangIncomplete"
+    GANG_NO_ROOM = "GangNoRoom"
+    GANG_BACKOFF = "GangBackoff"
+    DISRUPTION_BUDGET = "DisruptionBudget"
+    PODS_LEAVING = "PodsLeaving"
+    KUBE_SCHEDULER = "KubeScheduler"
+
+
+class Finding:
+    """A cause, its sentence, and what would unblock the pod."""
+
+    def __init__(self, cause: Cause, summary: str, *remedies: str) -> None:
+        self.cause, self.summary, self.remedies = cause, summary, list(remedies)
+
+
+class Status(Report):
+    version: str
+    leader: bool
+    not_ready: str | None
+    scheduler_names: list[str]
+
+
+class QueuePlace(Report):
+    name: str
+    position: int  # among all waiting pods, from 1
+    of: int
+    waited_seconds: int
+
+
+class GangState(Report):
+    name: str
+    size: int | None
+    pending: int
+    placed: int
+    state: str
+
+
+class Reason(Report):
+    plugin: str
+    text: str
+    nodes: int
+
+
+class NodeVerdict(Report):
+    name: str
+    room: str
+    refusal: str | None = None
+    score: float | None = None
+    scores: dict[str, float] = {}
+
+
+class Explanation(Report):
+    pod: str
+    asks: str
+    leader: bool
+    cause: Cause
+    summary: str
+    remedies: list[str] = []
+    node: str | None = None  # where it is, or has room claimed
+    cards: list[str] = []
+    queue: QueuePlace | None = None
+    gang: GangState | None = None
+    fit_now: int = 0
+    nodes_fitting: int = 0
+    nodes_total: int = 0
+    reasons: list[Reason] = []
+    nodes: list[NodeVerdict] = []
+    placed_event: str | None = None  # added by the command, which reads it from the API server
+
+
+class NodeUse(Report, gc=False):
+    name: str
+    domain: str
+    model: str
+    cards: list[int | None]  # the percent of each that is taken; None for an unusable one
+    cpu: int  # percent
+    memory: int
+    pods: int
+    note: str | None
+
+
+class ModelUse(Report):
+    """In GPUs."""
+
+    model: str
+    capacity: float
+    allocated: float
+    free: float
+    stranded: dict[str, float]
+    largest_pod: float
+
+
+class WaitingPod(Report):
+    pod: str
+    asks: str
+    priority: int
+    queue: str
+    waited_seconds: int
+    refused_by: list[str]
+
+
+class Overview(Report):
+    leader: bool
+    level: str | None  # the label by which nodes have their `domain`
+    models: list[ModelUse]
+    queues: dict[str, int]
+    waiting: list[WaitingPod]  # the first of them
+    gangs: list[GangState]
+    nodes: list[NodeUse]
+
+
+class CardUse(Report):
+    uuid: str
+    model: str
+    usable: bool
+    memory: int
+    free_memory: int
+    free_cores: int
+
+
+class Tenant(Report):
+    pod: str
+    asks: str
+    cards: list[str]
+    claim: str | None  # the purpose, while it is not bound
+
+
+class NodeDetail(Report):
+    name: str
+    room: str
+    cards: list[CardUse]
+    pods: list[Tenant]

@@ -1,0 +1,94 @@
+"""Requests and room in words, with their numbers."""
+
+from collections.abc import Sequence
+
+from extender.framework.room import Allocation, Room
+from extender.model.demand import GPU, CardFilter, Demand, GpuAsk
+from extender.model.pod import Pod
+from extender.model.selectors import tolerates
+
+_NAMED = 3
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
+
+
+def amount(resource: str, value: int) -> str:
+    if resource == "cpu":
+        return f"{value / 1000:g} CPU"
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        size = f"{value / 2**30:.4g} GiB" if value >= 2**30 else f"{value / 2**20:.4g} MiB"
+        return f"{size} {resource}"
+    return f"{value:,} {resource}"
+
+
+def asks(demand: Demand) -> str:
+    parts = [_ask(each) for each in demand.asks]
+    if demand.card_filter:
+        parts[-1] += f" ({card_filter(demand.card_filter)})"
+    parts += [amount(*each) for each in demand.resources if each[0] not in (GPU, "pods")]
+    return ", ".join(parts) or "no resources"
+
+
+def card_filter(wanted: CardFilter) -> str:
+    accepted = " or ".join((*wanted.models, *wanted.uuids))
+    shunned = [f"not {each}" for each in (*wanted.not_models, *wanted.not_uuids)]
+    return ", ".join(filter(None, [accepted, *shunned]))
+
+
+def cards(allocation: Allocation) -> list[str]:
+    return [f"{c.uuid} ({c.memory} MiB, {c.cores}% cores)" for c in allocation.cards]
+
+
+def taints(pod: Pod, room: Room) -> list[str]:
+    """Those that keep the pod off the node."""
+    return [
+        f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
+        for taint in room.node.taints
+        if taint.effect != "PreferNoSchedule" and not tolerates(pod.constraints.tolerations, taint)
+    ]
+
+
+def free_resource(room: Room, resource: str) -> str:
+    return f"{amount(resource, max(room.free.get(resource, 0), 0))} free"
+
+
+def room_for(pod: Pod, room: Room) -> str:
+    """What is free of the things that the pod needs."""
+    demand = pod.demand
+    if demand.asks:
+        shown = [name for name, n in demand.resources if room.free.get(name, 0) < n and name != GPU]
+        parts = [free_gpus(room, cores=any(0 < ask.cores < 100 for ask in demand.asks))]
+    else:
+        shown = [name for name, n in demand.resources if name != "pods" or room.free.get(name) == 0]
+        parts = []
+    parts += [free_resource(room, name) for name in shown]
+    return "; ".join(parts + [f"taint {each}" for each in taints(pod, room)])
+
+
+def free_gpus(room: Room, *, cores: bool = False) -> str:
+    inventory = room.inventory
+    if usable := [i for i, card in enumerate(inventory.cards) if card.usable]:
+        model = "/".join(dict.fromkeys(inventory.cards[i].model for i in usable))
+        text = f"{model}: {', '.join(str(max(room.memory[i], 0)) for i in usable)} MiB"
+        if cores:
+            text += f" and {', '.join(str(max(room.cores[i], 0)) for i in usable)}% cores"
+        return f"{text} free"
+    if inventory.counted:
+        free = max(room.free.get(GPU, 0), 0)
+        return f"{inventory.model or 'GPUs'}: {free} of {inventory.counted} free"
+    return inventory.left_out or "no GPUs"
+
+
+def _ask(ask: GpuAsk) -> str:
+    if ask.whole:
+        return counted(ask.count, "GPU")
+    size = f"{ask.memory} MiB" if ask.memory else f"{ask.percent}% memory"
+    cores = f" and {ask.cores}% cores" if ask.cores else ""
+    return f"{size}{cores} of {'a card' if ask.count == 1 else f'each of {ask.count} cards'}"

@@ -1,0 +1,139 @@
+"""GET /api/v1/...: what the commands and the status page ask. The verbs always come first."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from extender.engine.explain import explain, find_pod
+from extender.engine.overview import node_detail, overview
+from extender.engine.reports import MAX_MANIFEST_BYTES, MAX_NODES_EXPLAINED, Status
+from extender.framework.placer import PluginError
+from extender.model.pod import Pod, parse_pod
+from extender.planning.victims import Search
+from extender.runtime.service import Service
+
+T = TypeVar("T")
+
+_SLICE = 0.0005
+# After any work here, the loop is left to the verbs for this many times as long.
+_REST = 3
+_OVERVIEW_LIFE = 1.0
+_MOST_IN_LINE = 32
+_JSON = "application/json"
+
+
+class Queries:
+    def __init__(self, service: Service) -> None:
+        self._service, self._state = service, service.engine.state
+        self._version = version("kubestow")
+        self._explaining, self._in_line = asyncio.Lock(), 0
+        self._gathering = asyncio.Lock()
+        self._kept: dict[str, tuple[float, bytes]] = {}  # overviews by namespace, until when
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/v1/status", self.status),
+            web.get("/api/v1/overview", self.overview),
+            web.get("/api/v1/nodes/{name}", self.node),
+            web.get("/api/v1/explain/{namespace}/{name}", self.explain),
+            web.get("/api/v1/explain", self.preview),
+        ]
+
+    async def status(self, request: web.Request) -> web.Response:
+        service, names = self._service, list(self._state.settings.schedulers)
+        return _answer(Status(self._version, service.answers_verbs, service.not_ready(), names))
+
+    async def overview(self, request: web.Request) -> web.Response:
+        self._require_ledger()
+        namespace = request.query.get("namespace", "")
+        async with self._gathering:
+            started = time.monotonic()
+            self._kept = {key: each for key, each in self._kept.items() if each[0] > started}
+            if namespace not in self._kept:
+                gathering = overview(self._state, self._service.engine.gangs, namespace)
+                body, now = msgspec.json.encode(await _in_slices(gathering)), time.monotonic()
+                self._kept[namespace] = now + max(_OVERVIEW_LIFE, _REST * (now - started)), body
+            return web.Response(body=self._kept[namespace][1], content_type=_JSON)
+
+    async def node(self, request: web.Request) -> web.Response:
+        self._require_ledger()
+        name = request.match_info["name"]
+        if (room := self._state.ledger.room(name)) is None:
+            raise _refusal(web.HTTPNotFound, f"there is no node {name!r}")
+        return _answer(node_detail(self._state, room))
+
+    async def explain(self, request: web.Request) -> web.Response:
+        return await self._explain(request, None)
+
+    async def preview(self, request: web.Request) -> web.Response:
+        manifest = request.query.get("manifest", "").encode(errors="replace")
+        if len(manifest) > MAX_MANIFEST_BYTES:
+            raise _refusal(web.HTTPBadRequest, f"manifest is at most {MAX_MANIFEST_BYTES} bytes")
+        try:
+            pod = parse_pod(manifest)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise _refusal(web.HTTPBadRequest, f"manifest is not a pod in JSON: {error}") from None
+        # It must not pass for a pod that exists.
+        return await self._explain(request, msgspec.structs.replace(pod, uid="supposed", node=""))
+
+    async def _explain(self, request: web.Request, pod: Pod | None) -> web.Response:
+        self._require_ledger()
+        most_nodes = _most_nodes(request)
+        if self._in_line >= _MOST_IN_LINE:
+            raise _refusal(web.HTTPTooManyRequests, "too many explanations are waiting")
+        self._in_line += 1
+        try:
+            async with self._explaining:
+                pod = pod or await self._find(**request.match_info)
+                started = time.perf_counter()
+                report = explain(self._state, self._service.engine.gangs, pod, most_nodes)
+                await asyncio.sleep(_REST * (time.perf_counter() - started))
+        except PluginError as error:
+            raise _refusal(web.HTTPInternalServerError, f"{error}: {error.__cause__!r}") from None
+        finally:
+            self._in_line -= 1
+        return _answer(report)
+
+    async def _find(self, namespace: str, name: str) -> Pod:
+        if pod := await _in_slices(find_pod(self._state, namespace, name)):
+            return pod
+        text = f"kubestow knows no bound or waiting pod {name!r} in namespace {namespace!r}"
+        raise _refusal(web.HTTPNotFound, text)
+
+    def _require_ledger(self) -> None:
+        if why := self._service.not_ready():
+            raise _refusal(web.HTTPServiceUnavailable, f"kubestow is not ready: {why}")
+
+
+async def _in_slices(search: Search[T]) -> T:
+    started = time.perf_counter()
+    while True:
+        try:
+            next(search)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        if (spent := time.perf_counter() - started) >= _SLICE:
+            await asyncio.sleep(_REST * spent)
+            started = time.perf_counter()
+
+
+def _most_nodes(request: web.Request) -> int:
+    text = request.query.get("nodes", "10")
+    if not (text.isascii() and text.isdigit() and len(text) < 9) or int(text) > MAX_NODES_EXPLAINED:
+        raise _refusal(web.HTTPBadRequest, f"nodes must be from 0 to {MAX_NODES_EXPLAINED}")
+    return int(text)
+
+
+def _answer(report: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(report), content_type=_JSON)
+
+
+def _refusal(kind: Callable[..., web.HTTPError], message: str) -> web.HTTPError:
+    """Shaped like the API server's own, since both reach a client by the same path."""
+    return kind(text=msgspec.json.encode({"message": message}).decode(), content_type=_JSON)
