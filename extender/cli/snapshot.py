@@ -2,20 +2,20 @@
 
 import asyncio
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from extender.cli.options import Context, Kubeconfig
 from extender.workloads.manifests import Manifest
 from extender.workloads.snapshot import build, trim_node, trim_pod
-from extender.workloads.workload import WorkloadError
+from extender.workloads.writing import write_whole
 
 
 def snapshot(
-    kubeconfig: Annotated[Path | None, typer.Option(help="The cluster's kubeconfig.")] = None,
-    context: Annotated[str | None, typer.Option(help="A context other than the current.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")
     ] = None,
@@ -26,7 +26,7 @@ def snapshot(
     if output is None:
         typer.echo(text)
     else:
-        _write_whole(output, text + "\n")
+        write_whole(output, text + "\n")
         typer.echo(f"Saved {len(nodes)} nodes and {len(pods)} pods to {output}", err=True)
 
 
@@ -47,20 +47,3 @@ async def _read_cluster(
         async for page in pages(api, "/api/v1/pods", unfinished):
             pods += (trim_pod(decode(raw)) for raw in page.items or ())
     return nodes, pods
-
-
-def _write_whole(path: Path, text: str) -> None:
-    """A failure leaves the old file as it was."""
-    try:
-        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-            path.write_text(text)
-            return
-        target = path.resolve()
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            draft.write_text(text)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise WorkloadError(f"cannot write {path}: {error.strerror}") from error

@@ -1,6 +1,6 @@
 """Read nodes and jobs from a file of any supported format, told apart by content."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from extender.workloads import dumps, traces
@@ -27,24 +27,32 @@ def read_nodes(path: Path) -> list[Manifest]:
 
 def read_jobs(path: Path, *, card_memory: int = CARD_MEMORY) -> list[Job]:
     """Every unfinished pod as a job to place. `card_memory` sizes the shares of a dump."""
-    return _read_pods(path, card_memory, set())[1]
+    return _read_pods(path, card_memory, lambda pod: False)[1]
 
 
 def read_workload(nodes: Path, pods: Path, *, keep_bound: bool = True) -> Workload:
-    """Pods that are bound to one of the nodes stay there, unless `keep_bound` is off."""
+    """Bound pods stay on their nodes. With `keep_bound` off, only those that belong there do."""
     cluster = read_nodes(nodes)
-    names = {node["metadata"]["name"] for node in cluster} if keep_bound else set()
-    return Workload(cluster, *_read_pods(pods, usual_card_memory(cluster), names))
+    names = {node["metadata"]["name"] for node in cluster}
+
+    def stays(pod: Manifest) -> bool:
+        owners = {owner.get("kind") for owner in pod["metadata"].get("ownerReferences", ())}
+        belongs = bool(owners & {"DaemonSet", "Node"})
+        return pod["spec"].get("nodeName") in names and (keep_bound or belongs)
+
+    return Workload(cluster, *_read_pods(pods, usual_card_memory(cluster), stays))
 
 
-def _read_pods(path: Path, card_memory: int, nodes: set[str]) -> tuple[list[Manifest], list[Job]]:
+def _read_pods(
+    path: Path, card_memory: int, stays: Callable[[Manifest], bool]
+) -> tuple[list[Manifest], list[Job]]:
     text = read_text(path)
     running: list[Manifest] = []
     if dumps.is_dump(text):
         waiting: list[Manifest] = []
         for pod in dumps.objects(path, text, "Pod"):
             if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
-                (running if pod["spec"].get("nodeName") in nodes else waiting).append(pod)
+                (running if stays(pod) else waiting).append(pod)
         jobs = dumps.as_jobs(waiting, card_memory)
     else:
         layout, rows = _table(path, text)

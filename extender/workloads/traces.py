@@ -1,6 +1,7 @@
 """The openb (Alibaba) and itp (Microsoft) traces, row by row."""
 
 import re
+from typing import Any
 
 from extender.workloads import manifests
 from extender.workloads.gpus import CARD_MEMORY
@@ -55,17 +56,17 @@ def openb_job(row: Row) -> Job:
 def itp_job(row: Row) -> Job:
     name, gpus = row.text("job_id"), row.whole("num_gpu", _MAX_JOB_GPUS)
     sizes = [min(_GANG_POD_GPUS, left) for left in range(gpus, 0, -_GANG_POD_GPUS)]
-    gang = {"labels": {GROUP_LABEL: name}, "annotations": {GROUP_SIZE: str(len(sizes))}}
     if len(sizes) > 1:
-        pods = tuple(
-            manifests.pod(
-                f"{name}-{i}", gpus=size, labels=gang["labels"], annotations=gang["annotations"]
-            )
-            for i, size in enumerate(sizes)
-        )
+        gang = {"labels": {GROUP_LABEL: name}, "annotations": {GROUP_SIZE: str(len(sizes))}}
+        pods = tuple(_itp_pod(f"{name}-{i}", size, **gang) for i, size in enumerate(sizes))
     else:
-        pods = (manifests.pod(name, gpus=gpus),)
+        pods = (_itp_pod(name, gpus),)
     return Job(name, pods, 1000 * gpus, row.number("submission_time"), row.number("duration"))
+
+
+def _itp_pod(name: str, gpus: int, **metadata: Any) -> Manifest:
+    """The trace has GPUs only. kube-scheduler spreads by CPU and memory, so pods need some."""
+    return manifests.pod(name, gpus=gpus, cpu=str(4 * gpus), memory=f"{16 * gpus}Gi", **metadata)
 
 
 def _model(row: Row, column: str, name: str) -> str:

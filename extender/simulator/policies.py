@@ -1,0 +1,95 @@
+"""Turns a policy's name into the settings of an engine that places every pod by it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from extender.model.demand import GPU
+from extender.model.pod import PROFILE, Pod, pod_from_manifest
+from extender.plugins.registry import PROFILES
+from extender.settings.parsing import ConfigError
+from extender.settings.schema import ProfileSettings, Settings, TopologySettings, WeightedPlugin
+from extender.workloads.gpus import usual_card_memory
+from extender.workloads.workload import Workload
+
+BASELINES: dict[str, dict[str, dict[str, Any]]] = {
+    "fgd": {"Fgd": {}},
+    "best-fit": {"BestFit": {}},
+    # kube-scheduler as it comes, and as an operator sets it up to pack GPUs.
+    "least-allocated": {"LeastAllocated": {}, "BalancedAllocation": {}},
+    "most-allocated": {"MostAllocated": {"resources": {"cpu": 1, "memory": 1, GPU: 1}}},
+}
+# No node has this label, so all are in one domain and the gang planner sees no racks.
+_NO_TOPOLOGY = TopologySettings(levels=["kubestow.io/no-topology"])
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    settings: Settings
+    knows_topology: bool
+
+    def adopt(self, pod: Pod) -> Pod:
+        """The pod as ours, without the constraints that neither we nor the simulator check."""
+        if not self.knows_topology:
+            pod = replace(pod, required_topology=None, preferred_topology=None)
+        if pod.constraints.unchecked:
+            pod = replace(pod, constraints=replace(pod.constraints, unchecked=None))
+        return replace(
+            pod,
+            scheduler_name=self.settings.schedulers[0],
+            annotations={key: value for key, value in pod.annotations.items() if key != PROFILE},
+            volume_claims=(),
+            gated=False,
+        )
+
+
+def check_names(names: Sequence[str], settings: Settings) -> None:
+    known = dict.fromkeys([*PROFILES, *(each.name for each in settings.profiles), *BASELINES])
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"no policy is called {name!r}; there are {', '.join(known)}")
+
+
+def choose_policy(name: str, settings: Settings, workload: Workload) -> Policy:
+    """A profile in the settings goes before a built-in one or a baseline of the same name."""
+    check_names([name], settings)
+    profile = next((each for each in settings.profiles if each.name == name), None)
+    baseline = profile is None and name in BASELINES
+    if baseline:
+        profile = _baseline(name, workload)
+    profile = profile or ProfileSettings(name=name, extends=name)
+    changes = {
+        "profiles": [profile.model_copy(update={"name": "default", "scheduler_name": None})],
+        "topology": _NO_TOPOLOGY if baseline else settings.topology,
+        # Wake-ups also stand for the retries that kube-scheduler makes by itself.
+        "requeue": settings.requeue.model_copy(update={"enabled": True}),
+        "attached": False,
+    }
+    return Policy(settings.model_copy(update=changes), knows_topology=not baseline)
+
+
+def _baseline(name: str, workload: Workload) -> ProfileSettings:
+    scorers = {"Fgd": {"classes": _pod_classes(workload)}} if name == "fgd" else BASELINES[name]
+    plugins = [WeightedPlugin(name=plugin, args=args) for plugin, args in scorers.items()]
+    return ProfileSettings(name=name, plugins=[*plugins, WeightedPlugin(name="Topology", weight=0)])
+
+
+def _pod_classes(workload: Workload) -> list[dict[str, Any]]:
+    """FGD as published is told the whole pod list in advance."""
+    card_memory = usual_card_memory(workload.nodes)
+    classes: Counter[tuple[int, int, int, tuple[str, ...]]] = Counter()
+    for manifest in (pod for job in workload.jobs for pod in job.pods):
+        demand = pod_from_manifest(manifest).demand
+        share = count = 0
+        for ask in demand.asks[:1]:
+            share = max(1000 * ask.memory_on(card_memory) // card_memory, 10 * ask.cores)
+            count = ask.count
+        models = demand.card_filter.models if demand.card_filter else ()
+        classes[demand.amount("cpu"), min(share, 1000), count, models] += 1
+    return [
+        {"cpu": cpu, "share": share, "count": count, "models": models, "weight": weight}
+        for (cpu, share, count, models), weight in classes.items()
+    ]

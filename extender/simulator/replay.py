@@ -1,0 +1,199 @@
+"""Jobs arrive, wait, run and leave at their recorded times. This plays their controllers."""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+
+from msgspec.structs import replace
+
+from extender.model.pod import MOVABLE, Controller, Pod, pod_from_manifest
+from extender.simulator.cluster import GRACE_PERIOD, Bound, Cluster, Evicted
+from extender.simulator.policies import choose_policy
+from extender.simulator.racks import Change, count_racks
+from extender.simulator.results import ReplayResult, Sample, Waits, sample
+from extender.simulator.scenario import Progress, Scenario
+from extender.workloads.gpus import gpu_demand, usual_card_memory
+from extender.workloads.manifests import Manifest
+from extender.workloads.workload import Job
+
+# An evicted job resumes from a checkpoint, and loses this many seconds of work.
+RESTART_COST = 300.0
+LARGE_JOB_GPUS = 8
+_SAMPLES = 200
+
+
+@dataclass(slots=True)
+class _Run:
+    number: int
+    job: Job
+    left: float  # seconds of work
+    pods: dict[str, Manifest] = field(default_factory=dict)  # by UID
+    unbound: int = 0
+    first_start: float | None = None
+    ends: float | None = None  # None unless all its pods are running
+
+
+def replay(scenario: Scenario, progress: Progress | None = None) -> ReplayResult:
+    """A job with no arrival comes at once, and one with no duration never ends."""
+    return _Replay(scenario, progress).run()
+
+
+class _Replay:
+    def __init__(self, scenario: Scenario, progress: Progress | None) -> None:
+        workload = scenario.workload
+        self._scenario, self._progress, self._capacity = scenario, progress, scenario.capacity()
+        self._policy = policy = choose_policy(scenario.policy, scenario.configured(), workload)
+        self._card_memory = usual_card_memory(workload.nodes)
+        self._cluster = Cluster(
+            policy.settings, workload.nodes, scenario.running(policy), scenario.seed
+        )
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._serial = count()
+        self._run_of: dict[str, _Run] = {}
+        self._changes: list[Change] = []
+        self._samples: list[Sample] = []
+        self._allocated = self._moves = self._preemptions = 0
+        jobs = sorted(workload.jobs, key=lambda job: job.arrival or 0)
+        self._runs = [
+            _Run(number, job, math.inf if job.duration is None else job.duration)
+            for number, job in enumerate(jobs)
+        ]
+        for run in self._runs:
+            self._at(run.job.arrival or 0, partial(self._arrive, run))
+        for number, manifest in enumerate(workload.running, len(jobs)):
+            self._take_over(number, manifest)
+
+    def run(self) -> ReplayResult:
+        cluster, agenda = self._cluster, self._agenda
+        arrivals = [run.job.arrival or 0 for run in self._runs] or [0]
+        first, step = arrivals[0], (arrivals[-1] - arrivals[0]) / _SAMPLES
+        last_change = cluster.now = first
+        while cluster.now < math.inf:
+            while agenda and agenda[0][0] <= cluster.now:
+                heapq.heappop(agenda)[2]()
+                last_change = cluster.now
+            self._settle()
+            upcoming = min(agenda[0][0] if agenda else math.inf, self._next_tick(last_change))
+            self._sample_until(upcoming, first, step)
+            cluster.now = upcoming
+        return self._result()
+
+    def _settle(self) -> None:
+        if self._policy.settings.requeue.starvation.enabled:
+            self._cluster.engine.flush_unschedulable_q_leftover()
+        for event in self._cluster.settle():
+            if isinstance(event, Bound):
+                self._bound(event.pod)
+            else:
+                self._evicted(event)
+
+    def _next_tick(self, last_change: float) -> float:
+        """Time skips ahead unless the engine has something to do in between."""
+        cluster, settings = self._cluster, self._policy.settings
+        if not cluster.engine.state.waiters:
+            return math.inf
+        if cluster.has_timers:
+            return cluster.now + 1
+        periods = [settings.defrag.interval] if settings.defrag.enabled else []
+        if settings.requeue.starvation.enabled:
+            periods.append(settings.requeue.starvation.after + settings.requeue.leftover_age)
+        ticks = (last_change + period for period in periods)
+        return min((tick for tick in ticks if tick > cluster.now), default=math.inf)
+
+    def _sample_until(self, upcoming: float, first: float, step: float) -> None:
+        """Evenly from the first arrival to the last. If all came at once, the end alone."""
+        samples, state = self._samples, self._cluster.engine.state
+        if not step and upcoming < math.inf:
+            return
+        while len(samples) <= (_SAMPLES if step else 0) and first + len(samples) * step < upcoming:
+            at = round(len(samples) * step, 1)
+            samples.append(sample(state, at, self._allocated, self._capacity))
+            if self._progress:
+                self._progress(len(samples) / (_SAMPLES + 1))
+
+    def _at(self, time: float, action: Callable[[], None]) -> None:
+        if time < math.inf:
+            heapq.heappush(self._agenda, (time, next(self._serial), action))
+
+    def _take_over(self, number: int, manifest: Manifest) -> None:
+        """A pod that was running before the replay began."""
+        if pod := self._cluster.pods.get(pod_from_manifest(manifest).uid):
+            run = self._run_of[pod.uid] = _Run(number, Job(pod.key, (manifest,), 0), math.inf)
+            run.pods[pod.uid] = manifest
+            self._account(run, pod, manifest, arrives=True)
+
+    def _arrive(self, run: _Run) -> None:
+        for manifest in run.job.pods:
+            self._create(run, manifest)
+
+    def _create(self, run: _Run, manifest: Manifest) -> None:
+        pod = self._policy.adopt(pod_from_manifest(manifest))
+        if run.job.duration is not None:  # A trace says nothing of controllers or of marks.
+            controller = Controller("Job", run.job.name, f"job/{run.number}")
+            annotations = {MOVABLE: "true", **pod.annotations}
+            pod = replace(pod, controller=controller, annotations=annotations)
+        uid, now = f"{run.number}/{next(self._serial)}", self._cluster.now
+        self._run_of[uid], run.pods[uid] = run, manifest
+        run.unbound += 1
+        self._cluster.create(replace(pod, uid=uid, created=now, node="", phase="Pending"))
+
+    def _bound(self, pod: Pod) -> None:
+        run, now = self._run_of[pod.uid], self._cluster.now
+        self._account(run, pod, run.pods[pod.uid], arrives=True)
+        run.unbound -= 1
+        if not run.unbound:
+            run.first_start = now if run.first_start is None else run.first_start
+            run.ends = now + run.left
+            self._at(run.ends, partial(self._finish, run, run.ends))
+
+    def _evicted(self, event: Evicted) -> None:
+        pod, now = event.pod, self._cluster.now
+        run = self._run_of[pod.uid]
+        self._moves += event.moved
+        self._preemptions += not event.moved
+        if run.ends is not None:
+            run.left, run.ends = run.ends - now + RESTART_COST, None
+        manifest = run.pods.pop(pod.uid)
+        self._at(now + GRACE_PERIOD, partial(self._delete, pod.uid, manifest))
+        if pod.controller:
+            self._at(now + GRACE_PERIOD, partial(self._create, run, manifest))
+
+    def _finish(self, run: _Run, ends: float) -> None:
+        if run.ends == ends:  # Otherwise it has been evicted since.
+            run.ends = None
+            while run.pods:
+                self._delete(*run.pods.popitem())
+
+    def _delete(self, uid: str, manifest: Manifest) -> None:
+        self._account(self._run_of.pop(uid), self._cluster.pods[uid], manifest, arrives=False)
+        self._cluster.delete(uid)
+
+    def _account(self, run: _Run, pod: Pod, manifest: Manifest, *, arrives: bool) -> None:
+        milli = gpu_demand(manifest, self._card_memory)
+        self._allocated += milli if arrives else -milli
+        self._changes.append(Change(self._cluster.now, arrives, run.number, pod.node, milli))
+
+    def _result(self) -> ReplayResult:
+        scenario = self._scenario
+        waits = [
+            (run.first_start - (run.job.arrival or 0), run.job.gpu_milli)
+            for run in self._runs
+            if run.first_start is not None
+        ]
+        levels = scenario.configured().topology.levels
+        return ReplayResult(
+            policy=scenario.policy,
+            seed=scenario.seed,
+            gpus=self._capacity // 1000,
+            jobs=len(self._runs),
+            unplaced=len(self._runs) - len(waits),
+            moves=self._moves,
+            preemptions=self._preemptions,
+            waits=Waits.of([wait for wait, _ in waits]),
+            large_waits=Waits.of([wait for wait, size in waits if size >= 1000 * LARGE_JOB_GPUS]),
+            racks=count_racks(scenario.workload.nodes, levels, self._changes),
+            samples=self._samples,
+        )

@@ -1,0 +1,84 @@
+"""What a simulation found. As JSON, with camelCase keys, this format is public."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from extender.engine.state import State
+from extender.engine.waste import CAUSES, measure_waste
+
+
+class Record(Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Sample(Record, frozen=True):
+    """`at` is the percent arrived in a fill, and seconds in a replay. GPU is in percent."""
+
+    at: float
+    allocated: float
+    stranded: dict[str, float]
+
+
+class Waits(Record, frozen=True):
+    """Seconds from a job's arrival until all its pods were first bound."""
+
+    jobs: int
+    mean: float
+    median: float
+    p95: float
+    longest: float
+
+    @staticmethod
+    def of(seconds: Sequence[float]) -> "Waits | None":
+        if not seconds:
+            return None
+        figures = np.mean(seconds), *np.percentile(seconds, [50, 95, 100])
+        return Waits(len(seconds), *(round(float(each), 1) for each in figures))
+
+
+class Racks(Record, frozen=True):
+    """Of the jobs that ran on several nodes."""
+
+    jobs: int
+    in_fewest: int  # in the fewest racks that had room when they started
+    mean: float
+
+
+class FillResult(Record, frozen=True, tag_field="mode", tag="fill"):
+    policy: str
+    seed: int
+    allocation: dict[str, float]  # percent of GPU capacity, by percent arrived
+    gpus: int
+    jobs: int
+    unplaced: int
+    samples: list[Sample]
+
+
+class ReplayResult(Record, frozen=True, tag_field="mode", tag="replay"):
+    policy: str
+    seed: int
+    gpus: int
+    jobs: int
+    unplaced: int
+    moves: int
+    preemptions: int
+    waits: Waits | None
+    large_waits: Waits | None  # of jobs of 8 GPUs and more
+    racks: Racks | None
+    samples: list[Sample]
+
+
+def percent(part: float, whole: float) -> float:
+    return round(100 * part / whole, 3)
+
+
+def sample(state: State, at: float, allocated: int, capacity: int) -> Sample:
+    """`allocated` and `capacity` are in thousandths of a card."""
+    models = measure_waste(state).by_model.values()
+    stranded = {
+        cause: percent(1000 * sum(model.stranded[cause] for model in models), capacity)
+        for cause in CAUSES
+    }
+    return Sample(at, percent(allocated, capacity), stranded)

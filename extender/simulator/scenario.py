@@ -1,0 +1,39 @@
+"""One simulation's inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from extender.model.pod import Pod, pod_from_manifest
+from extender.settings.schema import Settings, TopologySettings
+from extender.simulator.policies import Policy
+from extender.workloads.generator import RACK_LABEL
+from extender.workloads.gpus import gpu_capacity
+from extender.workloads.workload import Workload, WorkloadError
+
+# Called with the part of a run that is done, from 0 to 1.
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    workload: Workload
+    policy: str = "default"
+    seed: int = 42
+    settings: Settings = field(default_factory=Settings)
+
+    def capacity(self) -> int:
+        """In thousandths of a card."""
+        if not (capacity := gpu_capacity(self.workload.nodes)):
+            raise WorkloadError("no node has a GPU")
+        return capacity
+
+    def configured(self) -> Settings:
+        """The racks of a generated cluster need no configuration."""
+        racked = any(RACK_LABEL in n["metadata"].get("labels", ()) for n in self.workload.nodes)
+        if self.settings.topology.levels or not racked:
+            return self.settings
+        return self.settings.model_copy(update={"topology": TopologySettings(levels=[RACK_LABEL])})
+
+    def running(self, policy: Policy) -> list[Pod]:
+        pods = map(pod_from_manifest, self.workload.running)
+        return [policy.adopt(pod) for pod in pods if not pod.terminating]
