@@ -19,6 +19,13 @@ def scheduler_config(
         bool, typer.Option("--attach", help="For the cluster's own scheduler: only GPU pods.")
     ] = False,
     config: Config = None,
+    tls_dir: Annotated[
+        str | None,
+        typer.Option(help="Where kube-scheduler finds ca.crt, and its own tls.crt and tls.key."),
+    ] = None,
+    tls_server_name: Annotated[
+        str | None, typer.Option(help="The name in our certificate, if --url has an IP address.")
+    ] = None,
 ) -> None:
     """Print the KubeSchedulerConfiguration that makes kube-scheduler call kubestow."""
     import yaml
@@ -28,12 +35,18 @@ def scheduler_config(
 
     if not url.startswith(("http://", "https://")):
         raise typer.BadParameter("it must begin with http:// or https://", param_hint="--url")
+    tls = {"serverName": tls_server_name} if tls_server_name else {}
+    if tls_dir:
+        files = {"caFile": "ca.crt", "certFile": "tls.crt", "keyFile": "tls.key"}
+        tls |= {key: str(Path(tls_dir, name)) for key, name in files.items()}
+    if tls and not url.startswith("https://"):
+        raise typer.BadParameter("with TLS it must begin with https://", param_hint="--url")
     settings = ConfigFile(config).settings
     changes = {
         "attached": attach or settings.attached,
         "scheduler_names": [scheduler_name] if scheduler_name else settings.scheduler_names,
     }
-    document = scheduler_configuration(settings.model_copy(update=changes), url)
+    document = scheduler_configuration(settings.model_copy(update=changes), url, tls)
     typer.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
 
 

@@ -16,9 +16,11 @@ from extender.engine.engine import Engine
 from extender.runtime.binder import Binder
 from extender.runtime.chores import Chores
 from extender.runtime.config_file import ConfigFile
+from extender.runtime.election import Candidacy, Election
 from extender.runtime.events import Events
 from extender.runtime.evictor import Evictor
 from extender.runtime.feeds import Feeds
+from extender.runtime.fence import fence
 from extender.runtime.gate import Gate
 from extender.runtime.gauges import Gauges
 from extender.runtime.meter import PrometheusMeter
@@ -28,6 +30,7 @@ from extender.runtime.waker import Waker
 
 _TICK = 0.1
 _LAST_CHORES = 2.0
+_GANG_GRACE = 1.0
 
 log = structlog.get_logger()
 
@@ -39,13 +42,30 @@ def steady_clock() -> Callable[[], float]:
 
 
 class Service:
-    def __init__(self, api: Api, config: ConfigFile, namespace: str) -> None:
+    """With no `candidacy` it takes itself for the only replica. An observer never decides."""
+
+    def __init__(
+        self,
+        api: Api,
+        config: ConfigFile,
+        namespace: str,
+        candidacy: Candidacy | None = None,
+        *,
+        observing: bool = False,
+    ) -> None:
         loop = asyncio.get_running_loop()
-        self._config = config
+        self._api, self._config = api, config
+        self.observing = observing
+        self.on_deposed: Callable[[], None] = lambda: None
         self.registry = CollectorRegistry()
         self.meter = PrometheusMeter(self.registry)
         self.gate = Gate()
         api.before_write = self.gate.check
+        if candidacy or observing:
+            self.gate.is_open = lambda: False
+        self._election = candidacy and Election(
+            api, self.gate, candidacy, namespace, config.settings.schedulers[0]
+        )
 
         def emit(effect: effects.Effect) -> None:
             loop.call_soon(self._carry_out, effect)
@@ -54,7 +74,7 @@ class Service:
             config.settings, clock=steady_clock(), random=Random(), emit=emit, meter=self.meter
         )
         locks = NodeLocks(api)
-        self._chores = Chores()
+        self._chores, self._plugin_work = Chores(), Chores()
         self.binder = Binder(api, engine, locks)
         self.waker = Waker(api, engine, self._chores)
         self._events = Events(api, self.meter)
@@ -84,7 +104,21 @@ class Service:
             return "shutting down"
         if failing := self.feeds.failing():
             return f"cannot list or watch {' and '.join(failing)} on the API server"
+        if self._election and self._election.lease.problem and not self.gate.is_open():
+            return f"cannot use the Lease: {self._election.lease.problem}"
         return None if self._synced else "the first list of the cluster is not whole yet"
+
+    async def wait_for_takeover(self) -> None:
+        """Hold a verb while this replica is about to decide.
+
+        An error would cost the pod a backoff. From preempt it would cost more: kube-scheduler
+        parks that pod, and from 1.32 on no wake-up of ours reaches it.
+        """
+        deadline = time.monotonic() + self.engine.state.settings.permit_timeout
+        while self._election and self._election.expects_to_lead and time.monotonic() < deadline:
+            if self.answers_verbs or self._stopping:
+                return
+            await asyncio.sleep(_TICK / 4)
 
     async def run(self) -> None:
         waker = self.waker
@@ -105,17 +139,46 @@ class Service:
                     tasks.create_task(job, name=name)
         finally:
             await self._chores.finish(_LAST_CHORES)
+            if self._election:
+                await self._election.lease.release()
+            await self._plugin_work.finish(0)
 
     async def drain(self) -> None:
         """Take no new pods, and finish the binds in flight."""
         self._stopping = True
-        await self.binder.idle()
+        if self._election:
+            self._election.leave()
+        idle = asyncio.create_task(self.binder.idle(), name="last binds")
+        while not (await asyncio.wait([idle], timeout=_GANG_GRACE))[0]:
+            # Filter is closed, so the binds of a gang that is not whole by now would wait in vain.
+            for key in list(self.engine.gangs.by_key):
+                self.engine.gangs.abort(key, "lost its scheduler", back_off=False)
 
     async def _lead(self) -> None:
         await self.feeds.synced()
         self._synced = True
         # What has been listed is long-lived, and the collector need not walk it again and again.
         gc.freeze()
+        if self._election:
+            await self._election.run(self._take_over, self._step_down)
+        elif not self.observing:
+            self._decide()
+
+    async def _take_over(self) -> None:
+        """A Binding of the old leader has landed before the fence, and is listed, or never will."""
+        await fence(self._api, self.engine.state.is_ours)
+        await self.feeds.relist()
+        self.gate.check()
+        self._decide()
+
+    async def _step_down(self) -> None:
+        self.engine.pause()
+        await asyncio.sleep(0)  # Effects that were emitted last become chores.
+        while self._chores:
+            await self._chores.finish(_LAST_CHORES)
+        self.on_deposed()
+
+    def _decide(self) -> None:
         self.engine.resume()
         ledger = self.engine.state.ledger
         log.info("deciding", nodes=len(ledger.table.rooms), bound_pods=len(ledger.bound))
@@ -140,7 +203,7 @@ class Service:
             case effects.Settle():
                 start(f"settle {effect.pod.key}", self.binder.settle(effect.pod))
             case effects.Work():
-                start(f"work of {effect.name}", do_work(self.engine, effect))
+                self._plugin_work.start(f"work of {effect.name}", do_work(self.engine, effect))
             case effects.Nominate():
                 start(f"nominate {effect.pod.key}", self._evictor.nominate(effect))
             case effects.StorePlan():

@@ -1,5 +1,7 @@
 """Addresses, and serving an application on one."""
 
+import ipaddress
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -28,19 +30,35 @@ class Address:
             raise ListenError(f"{text!r} is not an address; write HOST:PORT, as in 127.0.0.1:8888")
         return Address(host.strip("[]"), int(port))
 
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 @asynccontextmanager
-async def listening(app: web.Application, address: Address) -> AsyncIterator[web.AppRunner]:
+async def listening(
+    app: web.Application, address: Address, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[web.AppRunner]:
     runner = web.AppRunner(app, access_log=None, keepalive_timeout=_KEEP_ALIVE, shutdown_timeout=2)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host or None, address.port, backlog=_BACKLOG).start()
+            host = address.host or None
+            await web.TCPSite(runner, host, address.port, ssl_context=tls, backlog=_BACKLOG).start()
         except OSError as error:
             raise ListenError(f"cannot listen on {address}: {error.strerror}") from None
         yield runner
     finally:
         await runner.cleanup()
+
+
+def close_connections(runner: web.AppRunner) -> None:
+    """A Service does not move the connections that it has made, so their clients must redial."""
+    for connection in runner.server.connections if runner.server else ():
+        connection.force_close()

@@ -47,6 +47,8 @@ def _route(
             if (request.content_length or 0) > MAX_BODY:
                 raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
             args = decode(await request.read())
+            if name != "bind":  # Its own deadlines leave no time to wait.
+                await service.wait_for_takeover()
             # A bind finishes what filter began, so it is still taken while we shut down.
             if not service.answers_verbs or (service.stopping and name != "bind"):
                 why = service.not_ready() or "this replica does not lead"

@@ -1,5 +1,6 @@
 """The configuration that makes a stock kube-scheduler call us."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from extender.settings.duration import format_duration
@@ -27,7 +28,9 @@ def managed_resources(settings: Settings) -> list[str]:
     return list(dict.fromkeys([*names, *ignored_resources(settings)]))
 
 
-def scheduler_configuration(settings: Settings, url: str) -> dict[str, Any]:
+def scheduler_configuration(
+    settings: Settings, url: str, tls: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     ignored = ignored_resources(settings)
     extender: dict[str, Any] = {
         "urlPrefix": url,
@@ -41,6 +44,9 @@ def scheduler_configuration(settings: Settings, url: str) -> dict[str, Any]:
         "nodeCacheCapable": True,
         "ignorable": False,
     }
+    if tls:
+        # No enableHTTPS: all that it does is to skip verification when no authority is given.
+        extender["tlsConfig"] = dict(tls)
     configuration: dict[str, Any] = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",

@@ -1,0 +1,110 @@
+"""POST /mutate: the admission webhook that sends GPU pods to us. It never refuses a pod."""
+
+import base64
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from extender.model import wire
+from extender.model.demand import GPU, GPU_CORES, GPU_MEMORY, GPU_PERCENT
+from extender.settings.scheduler import managed_resources
+from extender.settings.schema import Settings
+
+_MAX_BODY = 8 * 2**20
+_UNCLAIMED = ("", "default-scheduler")
+_SHARES = frozenset((GPU_MEMORY, GPU_PERCENT, GPU_CORES))
+
+Operation = dict[str, Any]
+
+log = structlog.get_logger()
+
+
+class _Container(wire.Wire):
+    resources: wire.Resources | None = None
+
+
+class _Spec(wire.Wire):
+    containers: list[_Container]
+    init_containers: list[_Container] | None = None
+    scheduler_name: str = ""
+    node_name: str = ""
+    runtime_class_name: str | None = None
+
+
+class _Pod(wire.Wire):
+    spec: _Spec
+
+
+class _Request(wire.Wire):
+    uid: str
+    operation: str = ""
+    object: Any = None
+
+
+class _Review(wire.Wire):
+    request: _Request
+
+
+def webhook_app(settings: Callable[[], Settings], runtime_class: str | None) -> web.Application:
+    async def mutate(request: web.Request) -> web.Response:
+        try:
+            asked = msgspec.json.decode(await request.read(), type=_Review).request
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return web.Response(status=HTTPStatus.BAD_REQUEST, text=f"bad review: {error}\n")
+        response: dict[str, object] = {"uid": asked.uid, "allowed": True}
+        if patch := _patch(asked, settings(), runtime_class):
+            encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+            response |= {"patchType": "JSONPatch", "patch": encoded}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return web.json_response({**review, "response": response})
+
+    app = web.Application(client_max_size=_MAX_BODY)
+    app.router.add_post("/mutate", mutate)
+    return app
+
+
+def _patch(asked: _Request, settings: Settings, runtime_class: str | None) -> list[Operation]:
+    if asked.operation != "CREATE":
+        return []
+    try:
+        spec = msgspec.convert(asked.object, _Pod).spec
+    except msgspec.ValidationError as error:
+        log.warning("pod admitted unchanged", cause=str(error))
+        return []
+    ours = spec.scheduler_name in settings.schedulers
+    if spec.node_name or not (ours or spec.scheduler_name in _UNCLAIMED):
+        return []
+    asks = dict(_asks(spec))
+    if not any(names & {*managed_resources(settings)} for names in asks.values()):
+        return []
+    patch = [] if ours else [_add("/spec/schedulerName", settings.schedulers[0])]
+    # The API server copies the limit to the request.
+    count = f"resources/limits/{GPU.replace('/', '~1')}"
+    patch += [
+        _add(f"{path}/{count}", "1")
+        for path, names in asks.items()
+        if names & _SHARES and GPU not in names
+    ]
+    if runtime_class and not spec.runtime_class_name:
+        patch.append(_add("/spec/runtimeClassName", runtime_class))
+    return patch
+
+
+def _asks(spec: _Spec) -> Iterator[tuple[str, set[str]]]:
+    """Each container's path and what it asks for. A valid pod gives every GPU resource a limit."""
+    for key, containers in (
+        ("initContainers", spec.init_containers),
+        ("containers", spec.containers),
+    ):
+        for position, container in enumerate(containers or ()):
+            limits = (container.resources and container.resources.limits) or {}
+            # Charts often write a count of 0 to mean no GPU.
+            yield f"/spec/{key}/{position}", {n for n, v in limits.items() if v not in (0, "0")}
+
+
+def _add(path: str, value: str) -> Operation:
+    return {"op": "add", "path": path, "value": value}
