@@ -1,0 +1,75 @@
+{{/* Short enough for every suffix. */}}
+{{- define "kubestow.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-kubestow" .Release.Name) (contains "kubestow" .Release.Name) -}}
+{{- $name | trunc 54 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside the namespace, where two releases of one name must not collide. */}}
+{{- define "kubestow.globalName" -}}
+{{ include "kubestow.fullname" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "kubestow.lease" -}}
+{{ include "kubestow.fullname" . }}-extender
+{{- end -}}
+
+{{- define "kubestow.serviceHost" -}}
+{{ include "kubestow.fullname" . }}.{{ .Release.Namespace }}.svc
+{{- end -}}
+
+{{- define "kubestow.schedulerName" -}}
+{{ eq .Values.mode "attach" | ternary (first .Values.attach.schedulerNames) .Values.schedulerName }}
+{{- end -}}
+
+{{- define "kubestow.selector" -}}
+app.kubernetes.io/name: kubestow
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "kubestow.labels" -}}
+{{ include "kubestow.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* Takes the root and a suffix for the name. */}}
+{{- define "kubestow.metadata" -}}
+{{- $root := first . -}}
+metadata:
+  name: {{ include "kubestow.fullname" $root }}{{ last . }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels:
+    {{- include "kubestow.labels" $root | nindent 4 }}
+{{- end -}}
+
+{{- define "kubestow.globalMetadata" -}}
+{{- $root := first . -}}
+metadata:
+  name: {{ include "kubestow.globalName" $root }}{{ last . }}
+  labels:
+    {{- include "kubestow.labels" $root | nindent 4 }}
+{{- end -}}
+
+{{/* The next three are empty for no. */}}
+{{- define "kubestow.hasWebhook" -}}
+{{- if and .Values.webhook.enabled (not .Values.bypass) }}yes{{ end -}}
+{{- end -}}
+
+{{- define "kubestow.hasTLS" -}}
+{{- if or (eq .Values.mode "attach") (include "kubestow.hasWebhook" .) }}yes{{ end -}}
+{{- end -}}
+
+{{- define "kubestow.evicts" -}}
+{{- /* YAML reads a bare `on` as true. */ -}}
+{{- $preempts := has (dig "preemption" "mode" "on" .Values.config | toString) (list "on" "true") -}}
+{{- if or $preempts .Values.allowDefrag (dig "defrag" "enabled" false .Values.config) }}yes{{ end -}}
+{{- end -}}
+
+{{- define "kubestow.containerSecurity" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end -}}

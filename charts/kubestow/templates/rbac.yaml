@@ -1,0 +1,93 @@
+{{- define "kubestow.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "kubestow.fullname" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end -}}
+{{- $writes := ne .Values.mode "observe" -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "kubestow.metadata" (list . "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "kubestow.globalMetadata" (list . "") }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  {{- if $writes }}
+  # Wake-ups on pods, and HAMi's lock on nodes.
+  - apiGroups: [""]
+    resources: [pods, nodes]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+  {{- if include "kubestow.evicts" . }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "kubestow.globalMetadata" (list . "") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "kubestow.globalName" . }}}
+{{ include "kubestow.subjects" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "kubestow.metadata" (list . "") }}
+rules:
+  # Plans of evictions.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch{{ if $writes }}, create, delete{{ end }}]
+  {{- if $writes }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames:
+      - {{ include "kubestow.lease" . }}
+      {{- if eq .Values.mode "scheduler" }}
+      - {{ quote .Values.schedulerName }}
+      {{- end }}
+    verbs: [get, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "kubestow.metadata" (list . "") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "kubestow.fullname" . }}}
+{{ include "kubestow.subjects" . }}
+{{- if eq .Values.mode "scheduler" }}
+{{- /* The cluster's own roles follow its version, as the scheduler's image does. */}}
+{{- range list "kube-scheduler" "volume-scheduler" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "kubestow.globalMetadata" (list $ (printf ".%s" .)) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:{{ . }}"}
+{{ include "kubestow.subjects" $ }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "kubestow.globalMetadata" (list . ".authentication") }}
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
+{{ include "kubestow.subjects" . }}
+{{- end }}

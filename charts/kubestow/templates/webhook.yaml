@@ -1,0 +1,33 @@
+{{- if include "kubestow.hasWebhook" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "kubestow.globalMetadata" (list . "") }}
+  {{- if not .Values.tls.existingSecret }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "kubestow.fullname" . }}-tls
+  {{- end }}
+webhooks:
+  - name: pods.kubestow.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # Without us a pod is created as it was written.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchLabels:
+        kubestow.io/scheduler-name: {{ include "kubestow.schedulerName" . | quote }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+    clientConfig:
+      service:
+        name: {{ include "kubestow.fullname" . }}-admin
+        namespace: {{ .Release.Namespace | quote }}
+        path: /mutate
+      {{- if .Values.tls.existingSecret }}
+      caBundle: {{ b64enc .Values.tls.caBundle }}
+      {{- end }}
+{{- end }}

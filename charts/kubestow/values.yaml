@@ -1,0 +1,95 @@
+# scheduler: a second kube-scheduler with kubestow beside it. Works on any cluster.
+# attach:    a Service, which you add to your own kube-scheduler's configuration.
+# observe:   watches and reports, with read rights alone.
+mode: scheduler
+
+# Pods opt in with this spec.schedulerName. Each release needs its own.
+schedulerName: kubestow
+
+# Build the image from the Dockerfile, push it, and name it here.
+image:
+  repository: localhost/kubestow
+  tag: ""  # The chart's appVersion when empty.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# An ExtenderConfiguration, less `attached` and `schedulerNames`, which the chart fills in.
+# A change reaches running pods without a restart.
+config: {}
+logLevel: info
+
+# Lets `kubestow defrag` evict pods when preemption and periodic defragmentation are both off.
+allowDefrag: false
+
+# For an outage: run the second scheduler alone. Whole GPUs flow, and shares wait.
+bypass: false
+# Meanwhile, keep pods off nodes with one of these labels. HAMi's device plugin fails a pod that
+# comes without its cards, and this is the label by which HAMi's chart picks its nodes.
+bypassAvoidsNodes:
+  gpu: "on"
+
+replicas: 2
+# How long a silent leader is waited for.
+leaseDurationSeconds: 15
+
+resources:
+  requests:
+    cpu: 500m
+    memory: 512Mi
+  limits:
+    memory: 2Gi
+
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # The cluster's own version when empty.
+    pullPolicy: IfNotPresent
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 200m
+      memory: 256Mi
+    limits:
+      memory: 2Gi
+
+attach:
+  # The profiles of your kube-scheduler.
+  schedulerNames: [default-scheduler]
+  # A static pod has no cluster DNS, so it calls the Service by address. Set this to pin it.
+  clusterIP: ""
+  # Where your kube-scheduler finds ca.crt, tls.crt and tls.key.
+  clientTLSDir: /etc/kubernetes/kubestow
+
+# Sends the GPU pods of namespaces labelled kubestow.io/scheduler-name=SCHEDULER_NAME to kubestow.
+webhook:
+  enabled: false
+  # Given to GPU pods that name none. It must exist.
+  runtimeClassName: ""
+
+# For attach mode and the webhook. With no existingSecret, cert-manager issues the certificates.
+tls:
+  # Has tls.crt, tls.key, and the ca.crt that signed your kube-scheduler's client certificate.
+  existingSecret: ""
+  # With existingSecret and the webhook: the authority that signed tls.crt, in PEM.
+  caBundle: ""
+
+networkPolicy:
+  enabled: true
+  # Who may reach the read-only admin port; anybody when empty. If you list peers, include
+  # Prometheus, and the API server's addresses for `kubestow explain` and `kubestow top`.
+  adminFrom: []
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# When empty, the chart makes a class above every workload's.
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+# Where these pods run. The nodes that they place pods on are config.nodeSelector.
+nodeSelector: {}
+tolerations: []
+# When empty, the replicas prefer different nodes.
+affinity: {}
