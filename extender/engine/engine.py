@@ -133,6 +133,7 @@ class Engine:
         state.deciding = True
         for waiter in state.waiters.values():
             waiter.wake_due = waiter.woken = False
+            waiter.inherited = waiter.pod.turned_down
             waiter.expected, waiter.nomination = not waiter.pod.turned_down, ""
             state.queues.take(waiter.entry)
             # Half a gang is running, perhaps. The rest must have its room before anybody else.

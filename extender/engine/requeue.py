@@ -140,7 +140,7 @@ class Requeue:
         if rejection and claim:
             return Rejection.of([VICTIMS_LEAVING])
         if rejection and NOT_OFFERED.plugin not in rejection.plugins:
-            if waiter.refused_by_us:
+            if waiter.refused_by_us or waiter.inherited:
                 self._preemption.consider(waiter)
             self._reservations.consider_starving(waiter)
         return rejection
@@ -160,8 +160,11 @@ class Requeue:
                 self._no_room[pod.shape] = Rejection.of(refusals)
             return Rejection.of(refusals)
         blind = waiter.offer is None and state.placer.matcher.unchecked(pod)
-        stays_away = waiter.no_shows >= _MAX_NO_SHOWS
-        if not len(found.fitting) or blind or stays_away or not state.settings.requeue.enabled:
+        may_wake = state.settings.requeue.enabled and waiter.no_shows < _MAX_NO_SHOWS
+        if blind and may_wake and waiter.inherited:
+            waiter.inherited = False
+            state.wake(waiter)  # With nothing held: it shows us its offer, if it has any.
+        if blind or not (may_wake and len(found.fitting)):
             return Rejection.of([NOT_OFFERED, *found.verdict.counts()])
         choice = state.placer.choose(found.decision, found.fitting)
         waiter.scores = choice.scores

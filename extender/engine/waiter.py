@@ -43,6 +43,7 @@ class Waiter:
     offer: Offer | None = None
     last_refusal: tuple[int, Hashable, Hashable] | None = None  # cycle, nodes offered, answer
     refused_by_us: bool = False
+    inherited: bool = False  # an earlier leader may have refused it
     wake_due: bool = False
     woken: bool = False
     no_shows: int = 0

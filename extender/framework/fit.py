@@ -53,7 +53,10 @@ class Fit:
             i = room.positions.get(share.uuid)
             if i is None or not cards[i].usable or room.slots[i] < share.slots:
                 return False
-            if room.memory[i] < share.memory or room.cores[i] < max(share.cores, 1):
+            if room.memory[i] < share.memory or room.cores[i] < share.cores:
+                return False
+            alone = any(ask.cores == cards[i].cores == 100 for ask in allocation.pod.demand.asks)
+            if alone and share.cores == 100 and room.slots[i] < cards[i].slots:
                 return False
         if allocation.cards:
             return self._has_resources(allocation.pod.demand, room)

@@ -29,11 +29,11 @@ class Rules:
         """The pod, or the whole of its gang, if all of that may be evicted."""
         gang = allocation.pod.gang
         members = tuple(ledger.peers.of(gang).values()) if gang else (allocation,)
-        budgets: Counter[str] = Counter()
-        for member in members:
-            pod = member.pod
+        for pod in (member.pod for member in members):
             if pod.terminating or pod.uid not in ledger.bound or not self.may_evict(pod):
                 return None
+        budgets: Counter[str] = Counter()
+        for pod in (member.pod for member in members):
             # The Eviction API lets a Pending pod go, and refuses one that is under two budgets.
             if self.honour_budgets and pod.phase != "Pending":
                 over = ledger.catalog.budgets_over(pod)

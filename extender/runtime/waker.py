@@ -12,7 +12,7 @@ from extender.runtime.gate import GateClosedError
 from extender.runtime.pacing import Pace
 from extender.runtime.pods import touch
 
-_SEARCH_SLICE = 0.0005
+SEARCH_SLICE = 0.0005
 # Well under the client's own limit, so that a bind always finds a connection.
 _WAKES_AT_ONCE = 16
 
@@ -36,7 +36,7 @@ class Waker:
             if engine.has_active_pods:
                 engine.wake_batch()
             elif engine.has_searches:
-                engine.search_for(_SEARCH_SLICE)
+                engine.search_for(SEARCH_SLICE)
             else:
                 self._has_work.clear()
                 await self._has_work.wait()

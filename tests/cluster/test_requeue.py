@@ -89,10 +89,9 @@ async def test_ten_equal_pods_get_one_card_oldest_first(cluster, hami):
     await metric_reaches(stow.extender, 10, "kubestow_pending_pods", queue="unschedulable")
     # A change sends a pod to the back of kube-scheduler's queue, so this reverses its order.
     for name in reversed(names):
-        toleration = {"key": "unused", "operator": "Exists"}
-        await cluster.api.patch(
-            "pods", name, {"spec": {"tolerations": await _with(cluster, name, toleration)}}
-        )
+        tolerations = (await cluster.api.get("pods", name))["spec"].get("tolerations", [])
+        tolerations.append({"key": "unused", "operator": "Exists"})
+        await cluster.api.patch("pods", name, {"spec": {"tolerations": tolerations}})
 
     async def bound():
         pods = await cluster.api.list("pods")
@@ -104,10 +103,6 @@ async def test_ten_equal_pods_get_one_card_oldest_first(cluster, hami):
         (last,) = await wait_until(bound, "the next pod to be bound")
         order.append(last)
     assert order == names
-
-
-async def _with(cluster, name, toleration):
-    return [*(await cluster.api.get("pods", name))["spec"].get("tolerations", []), toleration]
 
 
 @on_both_versions

@@ -178,3 +178,12 @@ def test_known_labels_are_detected_widest_first():
     }
     world = World(node("n", labels=labels))
     assert world.ledger.topology.levels == (*reversed(labels), "kubernetes.io/hostname")
+
+
+def test_a_claim_without_cores_stays_good_when_later_pods_take_them_all():
+    world = World(node("n", gpus=1, hami=True))
+    world.filter(*world.create(share("first", 1)))
+    world.submit(share("a", 1, gpu_cores=50), share("b", 1, gpu_cores=50))
+    world.engine.bind(world.uid("first"), "n")
+    world.settle()
+    assert len(world.placed()) == 3

@@ -66,6 +66,14 @@ def test_nobody_is_evicted(preemptor, victims):
     assert world.evicted == []
 
 
+def test_a_pod_that_an_earlier_process_refused_still_preempts():
+    world = two_cards()
+    world.turn_down(*world.create(share("vip", 12, priority=5)))
+    world.restart()
+    world.settle()
+    assert world.evicted == ["a"]
+
+
 def test_kueues_pods_are_victims_when_configured():
     config = {"preemption": {"evictKueuePods": True}}
     world = two_cards(config=config, labels={"kueue.x-k8s.io/managed": "true"})

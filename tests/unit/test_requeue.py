@@ -101,6 +101,15 @@ def test_nothing_is_held_blindly_for_a_constraint_that_we_cannot_check():
     assert (world.woken, world.ledger.claims) == ([], {})
 
 
+def test_such_a_pod_is_still_woken_when_an_earlier_process_refused_it():
+    world = full_card()
+    world.submit(share("claimant", 16, spec={"resourceClaims": [{"name": "c"}]}))
+    world.restart()
+    world.delete("tenant")
+    world.answer_wake_ups()
+    assert world.placed() == {"claimant": "n"}
+
+
 def test_with_waking_off_nothing_is_held_or_woken():
     world = full_card(requeue={"enabled": False})
     waiting_line(world, "a")

@@ -1,0 +1,91 @@
+import re
+import sys
+import tomllib
+
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from extender.plugins.registry import BUILT_IN, build_profiles
+from extender.settings.parsing import ConfigError, validate
+from extender.settings.schema import Settings
+from extender.workloads.manifests import node
+from tests.documents import PAGES, ROOT, blocks, examples
+from tests.unit.world import World, whole
+
+PLUGIN_PAGE = ROOT / "docs/plugins.md"
+CONFIGURATIONS = [each for each in examples() if each[1]["kind"] == "ExtenderConfiguration"]
+
+
+@pytest.fixture
+def headroom(tmp_path, monkeypatch):
+    """The manual's plugin, laid out as an installed package."""
+    (code,) = blocks(PLUGIN_PAGE, "python")
+    assert len(code.splitlines()) < 30
+    (tmp_path / "headroom.py").write_text(code)
+    (groups,) = (
+        tomllib.loads(text)["project"]["entry-points"] for text in blocks(PLUGIN_PAGE, "toml")
+    )
+    info = tmp_path / "headroom-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: headroom\nVersion: 1\n")
+    lines = [f"[{group}]\n{k} = {v}" for group, points in groups.items() for k, v in points.items()]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+    yield yaml.safe_load(*blocks(PLUGIN_PAGE, "yaml"))
+    sys.modules.pop("headroom", None)
+
+
+def test_the_manuals_plugin_loads_through_its_entry_point_and_decides(headroom):
+    world = World(node("small", gpus=2), node("large", gpus=3), **headroom)
+    assert world.submit(whole("a"), whole("b")) == ["large", None]
+    assert world.reasons("b") == {"node would have too few spare GPUs"}
+
+
+def test_its_arguments_are_checked(headroom):
+    headroom["profiles"][0]["plugins"][0]["args"] = {"spareGpu": 1}
+    with pytest.raises(ConfigError, match=r"plugins\[0\]\.args\.spareGpu: .* spareGpus"):
+        build_profiles(validate(Settings, headroom))
+
+
+@pytest.mark.parametrize(("file", "document"), CONFIGURATIONS, ids=[n for n, _ in CONFIGURATIONS])
+def test_every_example_configuration_is_valid(headroom, file, document):
+    assert "default" in build_profiles(validate(Settings, document)).by_name
+
+
+def defaults(model, prefix=""):
+    for name, field in type(model).model_fields.items():
+        value = getattr(model, name)
+        if field.description:
+            yield prefix + field.alias, value
+        elif isinstance(value, BaseModel):
+            yield from defaults(value, f"{prefix}{field.alias}.")
+
+
+def test_the_manual_lists_every_key_with_its_default():
+    text = (ROOT / "docs/configuration.md").read_text().split("## Keys")[1].split("## ")[0]
+    rows = dict(re.findall(r"^\| `(\S+)` \| `(.*?)` \|", text, re.MULTILINE))
+    assert rows.keys() == dict(defaults(Settings())).keys()
+    document = {}
+    for key, value in rows.items():
+        *sections, last = key.split(".")
+        place = document
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[last] = yaml.safe_load(value)
+    assert validate(Settings, document) == Settings()
+
+
+def test_the_manual_names_every_built_in_plugin():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in BUILT_IN if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
