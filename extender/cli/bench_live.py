@@ -2,13 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from extender.cli.measuring import Json, Nodes, Rounds, progress, report, show
+from extender.cli.measuring import Json, Kubernetes, Nodes, Rounds, progress, report, show
 
 BoundPods = Annotated[int, typer.Option(min=10, max=500_000, help="How many bound pods.")]
+NewPods = Annotated[int, typer.Option(min=2, max=50_000, help="New pods in each run.")]
+Parked = Annotated[int, typer.Option("--parked", min=1, max=10_000, help="Pods that wait.")]
+
+
+def throughput(
+    nodes: Nodes = 1213,
+    pods: NewPods = 600,
+    rounds: Rounds = 3,
+    kubernetes: Kubernetes = "1.34",
+    as_json: Json = False,
+) -> None:
+    """Pods a second through kube-scheduler, beside a null extender and no extender."""
+    from extender.bench.load.scheduling import throughput as measure
+
+    report(partial(measure, kubernetes=kubernetes, nodes=nodes, pods=pods, rounds=rounds), as_json)
 
 
 def latency(
@@ -25,6 +41,23 @@ def latency(
     report(partial(measure, nodes=nodes, pods=pods, calls=calls, rounds=rounds), as_json)
 
 
+def parked(
+    nodes: Nodes = 200,
+    waiting: Parked = 1000,
+    pods: NewPods = 50,
+    rounds: Rounds = 3,
+    kubernetes: Kubernetes = "1.34",
+    as_json: Json = False,
+) -> None:
+    """A new pod's time to bind while many are parked, beside a null extender."""
+    from extender.bench.load.scheduling import parked as measure
+
+    work = partial(
+        measure, kubernetes=kubernetes, nodes=nodes, waiting=waiting, pods=pods, rounds=rounds
+    )
+    report(work, as_json)
+
+
 def memory(
     nodes: Nodes = 5000,
     pods: BoundPods = 150_000,
@@ -36,6 +69,24 @@ def memory(
 
     _check_density(nodes, pods)
     report(partial(measure, nodes=nodes, pods=pods, churn=churn), as_json)
+
+
+def requeue(
+    releases: Annotated[int, typer.Option(min=1, max=1000, help="Late releases to time.")] = 100,
+    patience: Annotated[
+        int, typer.Option(min=1, max=600, help="Seconds to wait with the manager off.")
+    ] = 15,
+    waiting: Parked = 5000,
+    kubernetes: Kubernetes = "1.34",
+    as_json: Json = False,
+) -> None:
+    """The time from a late release to the bind, and API writes, with the manager on and off."""
+    from extender.bench.load.requeue import measure
+
+    work = partial(
+        measure, kubernetes=kubernetes, releases=releases, patience=patience, parked=waiting
+    )
+    report(work, as_json)
 
 
 def planning(
@@ -52,9 +103,36 @@ def planning(
     show(findings, as_json)
 
 
+def fidelity(
+    traces: Annotated[
+        Path, typer.Option(exists=True, file_okay=False, help="The folder that holds openb/.")
+    ],
+    nodes: Annotated[int | None, typer.Option(min=1, help="Use a sample of the nodes.")] = None,
+    inflate: Annotated[float, typer.Option(min=0.1, max=2, help="Demand over capacity.")] = 1.3,
+    seed: int = 42,
+    kubernetes: Kubernetes = "1.34",
+    as_json: Json = False,
+) -> None:
+    """The openb default list through the real kube-scheduler, beside the simulator."""
+    from extender.bench.load.fidelity import measure
+
+    work = partial(
+        measure, kubernetes=kubernetes, traces=traces, nodes=nodes, load=inflate, seed=seed
+    )
+    report(work, as_json)
+
+
 def _check_density(nodes: int, pods: int) -> None:
     if pods > 100 * nodes:
         raise typer.BadParameter("a node takes at most 100 of them", param_hint="--pods")
 
 
-COMMANDS: list[Callable[..., None]] = [latency, memory, planning]
+COMMANDS: list[Callable[..., None]] = [
+    throughput,
+    latency,
+    parked,
+    memory,
+    requeue,
+    planning,
+    fidelity,
+]

@@ -36,7 +36,6 @@ def progress() -> Iterator["Say"]:
 
 def run_to_the_end(work: Awaitable[_T]) -> _T:
     """A signal cancels the work, so that it stops its processes and removes its files."""
-    import uvloop
 
     async def guarded() -> _T:
         task = asyncio.ensure_future(work)
@@ -45,7 +44,7 @@ def run_to_the_end(work: Awaitable[_T]) -> _T:
         return await task
 
     try:
-        return uvloop.run(guarded())
+        return asyncio.run(guarded())
     except asyncio.CancelledError:
         raise typer.Exit(_INTERRUPTED) from None
 

@@ -20,13 +20,13 @@ from extender.model.pod import (
     Pod,
     pod_from_manifest,
 )
+from extender.runtime.waker import SEARCH_SLICE
 from extender.settings.schema import Settings
 from extender.workloads import manifests
 from extender.workloads.generator import RACK_LABEL
 from extender.workloads.manifests import Manifest
 from extender.workloads.workload import GROUP_LABEL, GROUP_SIZE
 
-_SLICE = 0.0005  # what the runtime gives a search at a time
 _DECISIONS = 200
 _PREEMPTING_GANG = 16
 _GANGS = {
@@ -85,7 +85,7 @@ class _Loaded:
         marks.append(time.perf_counter())
         self.engine.defrag.tick()
         while self.engine.has_searches:
-            self.engine.search_for(_SLICE)
+            self.engine.search_for(SEARCH_SLICE)
             marks.append(time.perf_counter())
         if not any(isinstance(effect, effects.StorePlan) for effect in self._effects):
             raise BenchError("the search ended without a plan")

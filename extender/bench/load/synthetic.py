@@ -35,7 +35,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(str(value).encode()).hexdigest()
 
 
-_FIELDS = {f"f:field{i}": {".": {}, "f:name": {}, "f:value": {}} for i in range(22)}
+_FIELDS: Manifest = {f"f:field{i}": {".": {}, "f:name": {}, "f:value": {}} for i in range(22)}
 _MANAGED = _raw(
     [{"manager": name, "time": _WHEN, "fieldsV1": _FIELDS} for name in ("controller", "kubelet")]
 )

@@ -1,0 +1,1 @@
+"""The demo: one generated workload through several schedulers, on one real control plane."""
