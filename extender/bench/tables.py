@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -26,17 +26,26 @@ class Sheet:
     note: str = ""
 
     def print(self) -> None:
-        console, table = Console(), Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        console, table = (
+            Console(),
+            Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False),
+        )
         for i, column in enumerate(self.columns):
-            table.add_column(Text(column), justify="right" if i else "left", overflow="fold")
+            side: JustifyMethod = "right" if i else "left"
+            table.add_column(Text(column), justify=side, overflow="fold", no_wrap=not i)
         for row in self.rows:
             table.add_row(*map(Text, row))
-        console.print(Text(self.title, "bold"), table, Text(self.note, "dim"), "", sep="\n")
+        console.print(Text(self.title, "bold"), table)
+        console.print(Text(self.note and f"{self.note}\n", "dim"))
 
 
 def by_policy(results: Sequence[R]) -> dict[str, list[R]]:
     policies = dict.fromkeys(result.policy for result in results)
     return {name: [each for each in results if each.policy == name] for name in policies}
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
 
 
 def duration(seconds: float) -> str:
@@ -56,7 +65,7 @@ def fill_sheet(results: Sequence[FillResult]) -> Sheet:
     sheet = Sheet(
         f"Percent of {results[0].gpus:,} GPUs allocated, by demand arrived{_seeds(results)}",
         ["Policy", *(f"At {mark}%" for mark in marks), "Unplaced", "Slivers", "No CPU", "No RAM"],
-        note="Unplaced counts jobs. The last three are the percent of GPUs stranded at the end.",
+        note="Unplaced counts jobs. The last three are percent of GPUs stranded at the end.",
     )
     for policy, runs in by_policy(results).items():
         allocated = [fmean(run.allocation[mark] for run in runs) for mark in marks]

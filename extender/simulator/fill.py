@@ -1,8 +1,5 @@
 """Offers jobs one at a time. A placed job never leaves, and one that does not fit is dropped."""
 
-from msgspec.structs import replace
-
-from extender.model.pod import pod_from_manifest
 from extender.settings.schema import DefragSettings, PreemptionSettings
 from extender.simulator.cluster import Cluster
 from extender.simulator.policies import Policy, choose_policy
@@ -54,7 +51,7 @@ def fill(scenario: Scenario, load: float | None, progress: Progress | None = Non
 def _offer(cluster: Cluster, policy: Policy, job: Job, number: int) -> bool:
     uids = [f"{number}/{i}" for i in range(len(job.pods))]
     for uid, manifest in zip(uids, job.pods, strict=True):
-        cluster.create(replace(policy.adopt(pod_from_manifest(manifest)), uid=uid))
+        cluster.create(policy.pod(manifest, uid))
     placed = len(list(cluster.settle())) == len(uids)
     if not placed:
         for uid in uids:

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from extender.model.demand import GPU
-from extender.model.pod import PROFILE, Pod, pod_from_manifest
+from extender.model.pod import PROFILE, Pod, parse_pod
 from extender.plugins.registry import PROFILES
 from extender.settings.parsing import ConfigError
 from extender.settings.schema import ProfileSettings, Settings, TopologySettings, WeightedPlugin
 from extender.workloads.gpus import usual_card_memory
+from extender.workloads.manifests import Manifest
 from extender.workloads.workload import Workload
 
 BASELINES: dict[str, dict[str, dict[str, Any]]] = {
@@ -26,14 +28,17 @@ BASELINES: dict[str, dict[str, dict[str, Any]]] = {
 _NO_TOPOLOGY = TopologySettings(levels=["kubestow.io/no-topology"])
 
 
-@dataclass(frozen=True, slots=True)
 class Policy:
-    settings: Settings
-    knows_topology: bool
+    def __init__(self, settings: Settings, *, knows_topology: bool) -> None:
+        self.settings, self._knows_topology = settings, knows_topology
+
+    def pod(self, manifest: Manifest, uid: str) -> Pod:
+        """A pending pod of ours."""
+        return replace(self.adopt(_read(manifest)), uid=uid, name=manifest["metadata"]["name"])
 
     def adopt(self, pod: Pod) -> Pod:
         """The pod as ours, without the constraints that neither we nor the simulator check."""
-        if not self.knows_topology:
+        if not self._knows_topology:
             pod = replace(pod, required_topology=None, preferred_topology=None)
         if pod.constraints.unchecked:
             pod = replace(pod, constraints=replace(pod.constraints, unchecked=None))
@@ -82,7 +87,7 @@ def _pod_classes(workload: Workload) -> list[dict[str, Any]]:
     card_memory = usual_card_memory(workload.nodes)
     classes: Counter[tuple[int, int, int, tuple[str, ...]]] = Counter()
     for manifest in (pod for job in workload.jobs for pod in job.pods):
-        demand = pod_from_manifest(manifest).demand
+        demand = _read(manifest).demand
         share = count = 0
         for ask in demand.asks[:1]:
             share = max(1000 * ask.memory_on(card_memory) // card_memory, 10 * ask.cores)
@@ -93,3 +98,12 @@ def _pod_classes(workload: Workload) -> list[dict[str, Any]]:
         {"cpu": cpu, "share": share, "count": count, "models": models, "weight": weight}
         for (cpu, share, count, models), weight in classes.items()
     ]
+
+
+_parse = lru_cache(maxsize=4096)(parse_pod)
+
+
+def _read(manifest: Manifest) -> Pod:
+    """Without its name. Most pods differ in nothing else, and so are read once."""
+    unnamed = {"metadata": manifest["metadata"] | {"name": "", "uid": ""}, "spec": manifest["spec"]}
+    return _parse(msgspec.json.encode(unnamed))

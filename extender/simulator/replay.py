@@ -130,15 +130,15 @@ class _Replay:
             self._create(run, manifest)
 
     def _create(self, run: _Run, manifest: Manifest) -> None:
-        pod = self._policy.adopt(pod_from_manifest(manifest))
+        uid = f"{run.number}/{next(self._serial)}"
+        pod = self._policy.pod(manifest, uid)
         if run.job.duration is not None:  # A trace says nothing of controllers or of marks.
             controller = Controller("Job", run.job.name, f"job/{run.number}")
             annotations = {MOVABLE: "true", **pod.annotations}
             pod = replace(pod, controller=controller, annotations=annotations)
-        uid, now = f"{run.number}/{next(self._serial)}", self._cluster.now
         self._run_of[uid], run.pods[uid] = run, manifest
         run.unbound += 1
-        self._cluster.create(replace(pod, uid=uid, created=now, node="", phase="Pending"))
+        self._cluster.create(replace(pod, created=self._cluster.now, node=""))
 
     def _bound(self, pod: Pod) -> None:
         run, now = self._run_of[pod.uid], self._cluster.now

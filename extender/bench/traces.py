@@ -1,0 +1,61 @@
+"""The public traces that the simulated benchmarks read, and the processes that run them."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from multiprocessing import get_context
+from pathlib import Path
+from typing import TypeVar
+
+from extender.workloads.manifests import Manifest
+from extender.workloads.readers import read_jobs, read_nodes
+from extender.workloads.workload import Job, WorkloadError
+
+Case = TypeVar("Case")
+Outcome = TypeVar("Outcome")
+
+OPENB_NODES = "openb/openb_node_list_gpu_node.csv"
+ITP = {"cluster02": "itp/cluster02.csv", "cluster07": "itp/cluster07.csv"}
+
+_read_jobs = lru_cache(maxsize=1)(read_jobs)
+_read_nodes = lru_cache(maxsize=1)(read_nodes)
+
+
+def openb_list(name: str) -> str:
+    return f"openb/openb_pod_list_{name}.csv"
+
+
+@dataclass(frozen=True)
+class Traces:
+    folder: Path
+
+    def require(self, *files: str) -> None:
+        if missing := [file for file in files if not (self.folder / file).is_file()]:
+            raise WorkloadError(
+                f"{self.folder} has no {missing[0]}; docs/simulate.md says where the traces are"
+            )
+
+    def jobs(self, file: str) -> list[Job]:
+        return _read_jobs(self.folder / file)
+
+    def openb_nodes(self) -> list[Manifest]:
+        return _read_nodes(self.folder / OPENB_NODES)
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    show: Callable[[str, float], None]
+
+    def map(
+        self, label: str, run: Callable[[Case], Outcome], cases: Sequence[Case]
+    ) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        self.show(label, 0)
+        # A fork would copy the progress bar's thread in mid-step.
+        with ProcessPoolExecutor(self.count, get_context("spawn")) as pool:
+            for outcome in pool.map(run, cases):
+                outcomes.append(outcome)
+                self.show(label, len(outcomes) / len(cases))
+        return outcomes
