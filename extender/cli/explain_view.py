@@ -52,12 +52,13 @@ def _facts(report: Explanation) -> Iterator[tuple[str, str]]:
         yield "Gang", f"{gang.name}: {gang.state}, {members}"
     where = f"{report.nodes_fitting:,} of {report.nodes_total:,} nodes"
     itself = ", itself included" if report.node else ""
-    yield "Room now", f"for {report.fit_now:,} like it{itself}, on {where}"
+    room = f"for {report.fit_now:,} like it{itself}, on {where}"
+    yield "Room now", room if report.nodes_fitting else f"on {where}"
 
 
 def _fitting(report: Explanation) -> Table:
     nodes = [node for node in report.nodes if node.refusal is None]
-    plugins = list(nodes[0].scores)
+    plugins = [name for name in nodes[0].scores if any(node.scores[name] for node in nodes)]
     heads = (f">{name}" for name in plugins)
     rows = table("Fits", ">Score", *heads, "Room without it" if report.node else "Room")
     for node in nodes:

@@ -9,7 +9,7 @@ from rich.text import Text
 from extender.cli.terminal import NOT_LEADING, duration, plain, table
 from extender.engine.reports import ModelUse, NodeUse, Overview
 
-_BAR = 20
+_BAR = 16
 _CARD = 3
 _LISTED = 8
 

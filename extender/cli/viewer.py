@@ -87,4 +87,4 @@ async def viewing(
 
 
 def print_json(report: object, *, indent: int = 2) -> None:
-    typer.echo(msgspec.json.format(msgspec.json.encode(report), indent=indent))
+    typer.echo(msgspec.json.format(msgspec.json.encode(report), indent=indent).decode())

@@ -30,7 +30,8 @@ class Diagnosis:
             return Finding(Cause.NO_NODES, text, "Add nodes that match kubestow's nodeSelector.")
         if held := self._held():
             return held
-        large_enough = self._large_enough()
+        if_empty = self._if_empty()
+        large_enough = if_empty.passed
         eligible = self._state.placer.eligible(self._found.decision, self._nodes)
         barred = self._barred(self._room.passed, "room")
         if np.count_nonzero(full := large_enough & eligible):
@@ -38,7 +39,7 @@ class Diagnosis:
             if barred:
                 finding.remedies += [f"{barred.summary} {' '.join(barred.remedies)}"]
             return finding
-        return barred or self._barred(large_enough, "the size") or self._never()
+        return barred or self._barred(large_enough, "the size") or self._never(if_empty)
 
     def _held(self) -> Finding | None:
         ledger = self._state.ledger
@@ -58,21 +59,20 @@ class Diagnosis:
             "A higher priority takes room that is held for a lower one.",
         )
 
-    def _large_enough(self) -> Mask:
-        """The nodes that would hold the pod if they were empty. Like nodes are tried once."""
+    def _if_empty(self) -> Verdict:
+        """Of room alone, were every node empty. Like nodes are tried once."""
         nodes, demand = self._nodes, self._pod.demand
         cards = nodes.cards_allowed(demand.card_filter)
-        traits = [nodes.adapter, nodes.model, nodes.counted_gpus, cards.sum(axis=1)]
+        traits = [nodes.outside, nodes.adapter, nodes.model, nodes.counted_gpus, cards.sum(axis=1)]
         traits += [(nodes.card_memory * cards).sum(axis=1)]
         traits += [nodes.allocatable(name) >= amount for name, amount in demand.resources]
         kinds = np.zeros(len(nodes), np.int64)
         for trait in traits:
             kinds = kinds * (int(trait.max()) + 1) + trait
             _, first, kinds = np.unique(kinds, return_index=True, return_inverse=True)
-        fit = self._state.placer.fit
-        fits = [fit.allocate(self._pod, nodes.room(i).emptied()) is not None for i in first]
-        large_enough: Mask = np.array(fits)[kinds] & (nodes.outside == 0)
-        return large_enough
+        empty = nodes.take(first).with_rooms(nodes.room(i).emptied() for i in first)
+        verdict = self._state.placer.fit.verdict(demand, empty)
+        return Verdict(verdict.codes[kinds], verdict.refusals)
 
     def _barred(self, candidates: Mask, what: str) -> Finding | None:
         """Of nodes that would do but for a rule."""
@@ -122,7 +122,7 @@ class Diagnosis:
         )
         return Finding(
             Cause.FRAGMENTATION,
-            f"Enough GPU is free in all ({free.sum() / 1000:.4g}), but in pieces: {best}.",
+            f"GPUs adding up to {round(free.sum() / 1000, 2):g} are free, but in pieces: {best}.",
             "`kubestow defrag` looks for movable pods whose moves would make room.",
             "Ask for less, or wait for pods to end.",
         )
@@ -143,28 +143,32 @@ class Diagnosis:
         text = f"Every node that could hold it is too full ({nodes}): {refusal.text}."
         return Finding(Cause.NO_ROOM, text, wait)
 
-    def _never(self) -> Finding:
-        """No node would hold it, even empty."""
-        nodes, demand = self._nodes, self._pod.demand
-        counts = _counts(self._room, nodes.outside == 0)
-        beyond = {refusal: n for refusal, n in counts.items() if refusal not in _NO_SUCH_CARDS}
-        if refusals.WRONG_MODEL in counts and not beyond and demand.card_filter:
-            with_gpus = nodes.take(nodes.gpu_capacity > 0)
-            present = np.union1d(with_gpus.model, with_gpus.card_model).tolist()
-            models = sorted(nodes.models[i] for i in present if i)
-            accepted = wording.card_filter(demand.card_filter)
+    def _never(self, if_empty: Verdict) -> Finding:
+        nodes, demand = self._nodes.take(self._nodes.outside == 0), self._pod.demand
+        cards = nodes.cards_allowed(wanted := demand.card_filter)
+        counted = nodes.model[nodes.counted_gpus > 0]
+        present = np.union1d(counted, nodes.card_model[nodes.card_usable]).tolist()
+        if (
+            wanted
+            and present
+            and not cards.any()
+            and (wanted.uuids or not nodes.models_allowed(wanted)[counted].any())
+        ):
+            models = ", ".join(sorted(nodes.models[i] or "unknown" for i in present))
             return Finding(
                 Cause.WRONG_MODEL,
-                f"No node has the cards that it accepts ({accepted}).",
-                f"Change its nvidia.com/use-gputype or the like. There are: {', '.join(models)}.",
+                f"No node has the cards that it accepts ({wording.card_filter(wanted)}).",
+                f"Change its nvidia.com/use-gputype or the like. The models are: {models}.",
             )
-        cards = nodes.card_memory * nodes.cards_allowed(demand.card_filter)
         asked = max((ask.memory for ask in demand.asks), default=0)
-        if 0 < (largest := int(cards.max())) < asked:
+        if 0 < (largest := int((nodes.card_memory * cards).max())) < asked:
             text = f"It asks for {asked} MiB of one card, and the largest has {largest} MiB."
             return Finding(Cause.CARD_MEMORY, text, f"Lower {GPU_MEMORY}, or add larger cards.")
-        counts = beyond or counts
-        refusal = max(counts, key=lambda each: counts[each])
+        counts = _counts(if_empty, self._nodes.outside == 0)
+        # Cards are checked first, so a node that fails on anything else has come further.
+        refusal = max(
+            counts, key=lambda r: (r.plugin != "GpuCards", r not in _NO_SUCH_CARDS, counts[r])
+        )
         text = f"No node could hold it, even when empty: {refusal.text}."
         return Finding(Cause.TOO_LARGE, text, "Ask for less, or add a node that has all it needs.")
 

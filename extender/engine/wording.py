@@ -1,6 +1,7 @@
 """Requests and room in words, with their numbers."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from extender.framework.room import Allocation, Room
 from extender.model.demand import GPU, CardFilter, Demand, GpuAsk
@@ -76,14 +77,20 @@ def free_gpus(room: Room, *, cores: bool = False) -> str:
     inventory = room.inventory
     if usable := [i for i, card in enumerate(inventory.cards) if card.usable]:
         model = "/".join(dict.fromkeys(inventory.cards[i].model for i in usable))
-        text = f"{model}: {', '.join(str(max(room.memory[i], 0)) for i in usable)} MiB"
+        text = f"{model}: {_runs(room.memory, usable)} MiB"
         if cores:
-            text += f" and {', '.join(str(max(room.cores[i], 0)) for i in usable)}% cores"
+            text += f" and {_runs(room.cores, usable)}% cores"
         return f"{text} free"
     if inventory.counted:
         free = max(room.free.get(GPU, 0), 0)
         return f"{inventory.model or 'GPUs'}: {free} of {inventory.counted} free"
     return inventory.left_out or "no GPUs"
+
+
+def _runs(free: Sequence[int], cards: Sequence[int]) -> str:
+    """Card by card, with like neighbours as `4 x 24576`."""
+    runs = [(len(list(run)), value) for value, run in groupby(max(free[i], 0) for i in cards)]
+    return ", ".join(f"{n} x {value}" if n > 1 else str(value) for n, value in runs)
 
 
 def _ask(ask: GpuAsk) -> str:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from extender.framework import (
     Change,
@@ -35,12 +36,17 @@ class Signal(PluginArgs):
 
 _DEFAULT_SIGNALS = {
     "gpu": {
-        "query": "avg by (Hostname) (avg_over_time(DCGM_FI_DEV_GPU_UTIL[2m]))",
+        # `and` drops a series as soon as it ends, not two minutes later.
+        "query": "avg by (Hostname) ("
+        "avg_over_time(DCGM_FI_DEV_GPU_UTIL[2m]) and DCGM_FI_DEV_GPU_UTIL)",
         "nodeLabel": "Hostname",
         "gpuPodsOnly": True,
     },
     "cpu": {
-        "query": "100 * avg by (nodename) ((1 - rate(node_cpu_seconds_total{mode='idle'}[2m]))"
+        # A ratio of rates: one rate alone is too low in a node's first two minutes.
+        "query": "100 * max by (nodename) (("
+        "1 - sum by (instance) (rate(node_cpu_seconds_total{mode='idle'}[2m]))"
+        " / sum by (instance) (rate(node_cpu_seconds_total[2m])))"
         " * on (instance) group_left (nodename) node_uname_info)",
         "nodeLabel": "nodename",
     },
@@ -64,6 +70,12 @@ class RealLoad(FilterPlugin, ScorePlugin):
             {name: Signal.model_validate(each) for name, each in _DEFAULT_SIGNALS.items()},
             min_length=1,
         )
+
+        @model_validator(mode="after")
+        def _polls_in_time(self) -> Self:
+            if self.interval >= self.stale_after:
+                raise ValueError("interval must be below staleAfter")
+            return self
 
     def __init__(self, args: Args) -> None:
         super().__init__(args)

@@ -3,6 +3,7 @@
 
 const REFRESH_MS = 2000;
 const NODES_PER_PAGE = 300;
+const NODES_EXPLAINED = 6;
 const GOOD_CAUSES = ["Placed", "Starting", "Fits"];
 
 const byId = (id) => document.getElementById(id);
@@ -167,7 +168,8 @@ function explanation(report) {
     `Asks for ${report.asks}.`,
     queue && `Number ${queue.position} of ${queue.of} in line.`,
     gang && `Gang ${gang.name}: ${gang.state}.`,
-    `Room now for ${number(report.fitNow)} like it, on ${number(report.nodesFitting)} of ${number(report.nodesTotal)} nodes.`,
+    `Fits ${number(report.nodesFitting)} of ${number(report.nodesTotal)} nodes.`,
+    report.fitNow > 0 && `There is room for ${number(report.fitNow)} like it.`,
   ];
   return [
     heading(report.pod, el(GOOD_CAUSES.includes(report.cause) ? "span.badge.good" : "span.badge.warn", report.cause)),
@@ -202,7 +204,8 @@ async function drawDetail() {
   const view = { "#pod": ["explain", explanation], "#node": ["nodes", nodeDetail] }[`#${kind}`];
   if (view) {
     const [route, build] = view;
-    const answer = await get([route, ...names.map(encodeURIComponent)].join("/")).catch((error) => error);
+    const path = [route, ...names.map(encodeURIComponent)].join("/");
+    const answer = await get(`${path}?nodes=${NODES_EXPLAINED}`).catch((error) => error);
     if (asked !== location.hash) return;
     if (answer instanceof Error) {
       draw("detail", [asked, answer.message], () => [heading(names.join("/")), el("p.bad", answer.message)]);
