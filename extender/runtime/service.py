@@ -127,6 +127,7 @@ class Service:
             "lead": self._lead(),
             "tick": self._tick(),
             "events": self._events.run(),
+            "node locks": self.binder.sweep_locks(),
             "configuration": self._config.follow(self.engine),
             "waker": waker.drain_active_q(),
             "wake-up writes": waker.write_wake_ups(),

@@ -1,0 +1,25 @@
+"""`kubestow bench failover`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from extender.cli.measuring import Json, Kubernetes, Rounds, report
+
+
+def failover(
+    lease_seconds: Annotated[int, typer.Option(min=2, max=40, help="The Lease's duration.")] = 15,
+    rounds: Rounds = 3,
+    kubernetes: Kubernetes = "1.34",
+    as_json: Json = False,
+) -> None:
+    """How long scheduling stops when the leader of two replicas dies, hangs or is replaced."""
+    from extender.bench.failover import measure
+
+    work = partial(measure, kubernetes=kubernetes, lease_seconds=lease_seconds, rounds=rounds)
+    report(work, as_json)
+
+
+COMMANDS: list[Callable[..., None]] = [failover]
