@@ -42,6 +42,8 @@ class Candidates:
 
     @cached_property
     def nodes(self) -> View:
+        if self.names is self._table.names:
+            return View(self._table, self._table.rows)
         found = map(self._table.row_of.get, self.names, repeat(-1))
         rows = np.fromiter(found, np.int64, len(self.names))
         if rows.min(initial=0) < 0:

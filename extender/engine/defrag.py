@@ -7,7 +7,9 @@ from extender.engine.gangs import Gangs
 from extender.engine.plans import Plans
 from extender.engine.preemption import needing_room
 from extender.engine.state import State
+from extender.framework.view import lasting
 from extender.model.plan import Plan
+from extender.model.pod import Pod
 from extender.planning.gang import kind_of
 from extender.planning.moves import find_moves
 from extender.planning.rules import for_moves
@@ -37,7 +39,7 @@ class Defrag:
             if not any(pod.demand.uses_gpus for pod in pods):
                 continue
             tried.add(kind)
-            if any(map(state.placer.matcher.unchecked, pods)):
+            if any(map(state.placer.matcher.unchecked, pods)) or not self._enough_is_free(pods):
                 continue
             rules, most = for_moves(state.settings, state.clock()), state.settings.defrag.max_moves
             moves = yield from find_moves(state.placer, pods, rules, self._plans.promised(), most)
@@ -52,6 +54,11 @@ class Defrag:
         if state.waiters and not self._plans.runs and _SEARCH not in state.searches:
             self._last = state.clock()
             state.searches.push(_SEARCH, (math.inf,), (_SEARCH, self._run()))
+
+    def _enough_is_free(self, pods: list[Pod]) -> bool:
+        """Moves gather free GPUs; they make none."""
+        whole = sum(ask.count for pod in pods for ask in lasting(pod.demand.asks) if ask.whole)
+        return bool(self._state.ledger.cluster().gpu_free.sum() >= 1000 * whole)
 
     def _run(self) -> Search[None]:
         if plan := (yield from self.search()):

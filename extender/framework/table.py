@@ -48,6 +48,7 @@ class Table:
         self.free: dict[str, Ints] = {}
         self._spare_rows: list[int] = []
         self._rows: Ints | None = None
+        self._names: tuple[str, ...] | None = None
 
     @property
     def rows(self) -> Ints:
@@ -55,17 +56,24 @@ class Table:
             self._rows = np.array(sorted(self.rooms), np.int64)
         return self._rows
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The node of each of `rows`."""
+        if self._names is None:
+            self._names = tuple(self.rooms[row].node.name for row in self.rows.tolist())
+        return self._names
+
     def row_for(self, name: str) -> int:
         if name not in self.row_of:
             self.row_of[name] = self._spare_rows.pop() if self._spare_rows else len(self.row_of)
-            self._rows = None
+            self._rows = self._names = None
         return self.row_of[name]
 
     def drop(self, name: str) -> None:
         row = self.row_of.pop(name)
         del self.rooms[row]
         self._spare_rows.append(row)
-        self._rows = None
+        self._rows = self._names = None
 
     def put(self, room: Room, *, outside: bool) -> None:
         """Write a new or changed node."""
