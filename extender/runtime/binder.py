@@ -8,6 +8,7 @@ from http import HTTPStatus
 import structlog
 
 from extender.clients.api import Api, ApiError
+from extender.devices.hami.annotations import LOCK
 from extender.engine.binding import Outcome
 from extender.engine.effects import Bind
 from extender.engine.engine import Engine
@@ -21,6 +22,7 @@ _ATTEMPTS = 5
 _REQUEST_TIMEOUT = 5.0
 # Of the time that a bind has, this much is kept back from waiting for the lock, for the Binding.
 _KEPT_FOR_BINDING = 0.1
+_SWEEP_PERIOD = 3.0
 
 log = structlog.get_logger()
 
@@ -92,6 +94,19 @@ class Binder:
             log.warning("bind not settled yet", pod=pod.key, cause=str(error))
         finally:
             self._engine.settled(pod.uid, outcome)
+
+    async def sweep_locks(self) -> None:
+        """A crash or a deletion can leave a lock on a node that no further pod comes to."""
+        state = self._engine.state
+        before: set[tuple[str, str]] = set()
+        while True:
+            await asyncio.sleep(_SWEEP_PERIOD)
+            held = self._locks.held(LOCK)
+            for node, value in held & before:
+                room = state.ledger.room(node)
+                if state.deciding and room and state.ledger.in_pool(room.node):
+                    await self._locks.clear_if_abandoned(LOCK, node, value, _SWEEP_PERIOD)
+            before = held
 
     async def _bind_in_turn(self, bind: Bind, deadline: float) -> Result:
         lock, node, pod = bind.steps.lock, bind.node, bind.pod

@@ -14,10 +14,10 @@ import structlog
 from extender.clients.api import Api, ApiError
 from extender.framework.adapter import NodeLock
 from extender.model import wire
-from extender.model.pod import Pod
+from extender.model.pod import Pod, read_pod
 from extender.runtime import paths
 from extender.runtime.gate import GateClosedError
-from extender.runtime.pods import read_document
+from extender.runtime.pods import read_document, touch
 
 # When the watch shows no release for this long, we read the node and look at the holder.
 _PATIENCE = 0.5
@@ -104,12 +104,29 @@ class NodeLocks:
     async def release(self, lock: NodeLock, node: str, pod: Pod) -> None:
         """After a failed bind. Should this fail too, the next pod finds the lock abandoned."""
         try:
-            await self._read(node)
-            version, locks = self._known[node]
+            version, locks = await self._read(node)
             if _holder(locks.get(lock.annotation, "")) == (pod.namespace, pod.name):
                 await self._write(lock, node, version, None)
         except (ApiError, GateClosedError) as error:
             log.warning("node lock not released", pod=pod.key, node=node, cause=str(error))
+
+    def held(self, lock: NodeLock) -> set[tuple[str, str]]:
+        """Each locked node that no bind of ours waits for, and its lock's value."""
+        return {
+            (node, value)
+            for node, (_, locks) in self._known.items()
+            if (value := locks.get(lock.annotation)) and node not in self._lines
+        }
+
+    async def clear_if_abandoned(self, lock: NodeLock, node: str, value: str, age: float) -> None:
+        try:
+            if await self._is_abandoned(lock, node, value, age):
+                version, locks = await self._read(node)
+                unchanged = locks.get(lock.annotation) == value and node not in self._lines
+                if unchanged and await self._write(lock, node, version, None):
+                    log.info("cleared an abandoned node lock", node=node, lock=value)
+        except (ApiError, GateClosedError) as error:
+            log.warning("node lock not cleared", node=node, cause=str(error))
 
     async def _is_abandoned(self, lock: NodeLock, node: str, value: str, waited: float) -> bool:
         if _age(value, default=waited) > lock.expires_after:
@@ -122,11 +139,18 @@ class NodeLocks:
         served = (pod.metadata.annotations or {}).get(lock.phase_annotation) in lock.final_phases
         awaits_kubelet = pod.spec.node_name == node and pod.status.phase == "Pending"
         idle = served or not awaits_kubelet or pod.metadata.deletion_timestamp is not None
-        return idle and waited >= _GRACE
+        if not idle or waited < _GRACE:
+            return False
+        if pod.spec.node_name:
+            return True
+        # Its Binding may still be on its way, and would land under the next pod's lock.
+        fenced = await touch(self._api, read_pod(pod))
+        return fenced is None or fenced.node != node
 
-    async def _read(self, node: str) -> None:
+    async def _read(self, node: str) -> tuple[str, dict[str, str]]:
         document = await self._api.request("GET", paths.node(node), timeout=_REQUEST_TIMEOUT)
         self.seen(_decode(document).metadata)
+        return self._known[node]
 
     async def _write(self, lock: NodeLock, node: str, version: str, value: str | None) -> bool:
         patch = {"metadata": {"resourceVersion": version, "annotations": {lock.annotation: value}}}
