@@ -85,8 +85,8 @@ def read_demand(pod: wire.Pod) -> Demand:
     try:
         resized = _resized(pod) if spec.node_name else {}
         requests = [
-            (resized.get(container.name) or _requests(container.resources), transient)
-            for container, transient in containers
+            (resized[each.name] if each.name in resized else _requests(each.resources), transient)
+            for each, transient in containers
         ]
         totals = _pod_totals(spec, requests)
     except QuantityError as error:

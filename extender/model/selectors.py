@@ -1,10 +1,14 @@
 """Label selectors, node affinity and tolerations, with Kubernetes' own meanings."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from extender.model import wire
+
+# `int` alone would also read 1_000, which is a valid label value and no number to Kubernetes.
+_is_integer = re.compile(r"[+-]?[0-9]{1,19}").fullmatch
 
 
 class Requirement(Struct, frozen=True, gc=False):
@@ -23,12 +27,8 @@ class Requirement(Struct, frozen=True, gc=False):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-            case "Gt" | "Lt" if value is not None:
-                try:
-                    (bound,) = map(int, self.values)
-                    return int(value) > bound if self.operator == "Gt" else int(value) < bound
-                except ValueError:
-                    return False
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                return _compares(value, self.operator, *self.values)
         return False
 
 
@@ -61,9 +61,21 @@ def tolerates(tolerations: Iterable[wire.Toleration], taint: wire.Taint) -> bool
     return any(
         each.effect in ("", taint.effect)
         and each.key in ("", taint.key)
-        and (each.operator == "Exists" or each.value == taint.value)
+        and _tolerates_value(each, taint.value)
         for each in tolerations
     )
+
+
+def _tolerates_value(toleration: wire.Toleration, value: str) -> bool:
+    if toleration.operator in ("Gt", "Lt"):
+        return _compares(value, toleration.operator, toleration.value)
+    return toleration.operator == "Exists" or toleration.value == value
+
+
+def _compares(value: str, operator: str, bound: str) -> bool:
+    if not (_is_integer(value) and _is_integer(bound)):
+        return False
+    return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
 
 
 def equal_to(labels: Mapping[str, str] | None) -> Selector:

@@ -1,10 +1,12 @@
 """The fields of API objects that we read. Decoding skips all others without building them."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 Quantities = dict[str, str | int | float]
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 
 class Wire(Struct, rename="camel", gc=False):
@@ -129,7 +131,7 @@ class PodSpec(Wire):
     init_containers: list[Container] | None = None
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
-    priority: int | None = None
+    priority: Int32 | None = None
     preemption_policy: str | None = None
     overhead: Quantities | None = None
     resources: Resources | None = None

@@ -6,6 +6,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, PlainSerializer
 
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+# Some durations go on to kube-scheduler, where a far longer one would overflow.
+_YEAR = 8760 * _UNITS["h"]
 _PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", re.ASCII)
 _WHOLE = re.compile(f"(?:{_PART.pattern}){{1,4}}", re.ASCII)
 
@@ -15,8 +17,8 @@ def parse_duration(value: object) -> float:
     if not isinstance(value, str) or not _WHOLE.fullmatch(value.strip()):
         raise ValueError("expected a duration with a unit, such as 500ms, 5s or 1m30s")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(value))
-    if seconds < _UNITS["ms"]:
-        raise ValueError("expected a duration of 1ms or more")
+    if not _UNITS["ms"] <= seconds <= _YEAR:
+        raise ValueError("expected a duration from 1ms to 8760h")
     return seconds
 
 

@@ -42,6 +42,8 @@ def parse_settings(content: bytes) -> Settings:
         raise ConfigError(f"{where}not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"not valid YAML: {' '.join(str(error).split())}") from None
+    except (LookupError, AttributeError, TypeError, OverflowError):
+        raise ConfigError("not valid YAML: a value is not what its tag says") from None
     return validate(Settings, {} if document is None else document)
 
 

@@ -41,7 +41,8 @@ class _Search:
 
     def run(self) -> Assignment | None:
         lasting = [ask for ask in self._asks if not ask.transient]
-        lasting.sort(key=lambda ask: (-ask.percent, -ask.memory, -ask.count))
+        # Asking for no cores needs some to be left, so those asks go before the pod's others.
+        lasting.sort(key=lambda ask: (ask.cores > 0, -ask.percent, -ask.memory, -ask.count))
         if not self._place(lasting, self._room.copy()):
             return None
         return tuple(self._chosen[ask] for ask in self._asks)
@@ -107,10 +108,13 @@ def _options(
         best = best_linked(links, eligible, ask.count, cost, idle)
     yield _shares(ask, room, best)
 
+    states = [
+        (card.memory, card.cores, card.slots, *free)
+        for card, *free in zip(cards, room.memory, room.cores, room.slots, strict=True)
+    ]
+
     def state(chosen: Sequence[int]) -> tuple[tuple[int, ...], ...]:
-        return tuple(
-            sorted((cards[i].memory, room.memory[i], room.cores[i], room.slots[i]) for i in chosen)
-        )
+        return tuple(sorted(states[i] for i in chosen))
 
     tried = {state(best)}
     for other in islice(combinations(eligible, ask.count), _MAX_TRIES):
