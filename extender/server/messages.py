@@ -1,5 +1,6 @@
 """The extender protocol's messages. Envelope keys are PascalCase."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
@@ -8,7 +9,9 @@ from msgspec import Meta, Raw, Struct, field
 
 from extender.model import wire
 
-Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][-A-Za-z0-9._:]{0,252}\Z")]
+_NAME = r"\A[A-Za-z0-9][-A-Za-z0-9._:]{0,252}\Z"
+Name = Annotated[str, Meta(pattern=_NAME)]
+_is_name = re.compile(_NAME).match
 
 
 class _NodeList(Struct):
@@ -26,12 +29,21 @@ class _Node(Struct):
 _decode_node = msgspec.json.Decoder(_Node).decode
 
 
-class ExtenderArgs(Struct, rename="pascal"):
+class _PodArgs(Struct, rename="pascal"):
     pod: wire.Pod
+
+    def __post_init__(self) -> None:
+        for key in ("name", "namespace"):  # They become parts of paths on the API server.
+            if not _is_name(getattr(self.pod.metadata, key)):
+                raise ValueError(f"Expected the name of an object - at `$.Pod.metadata.{key}`")
+
+
+class ExtenderArgs(_PodArgs):
     nodes: _NodeList | None = None
     node_names: list[str] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.nodes is None and self.node_names is None:
             raise ValueError("one of `NodeNames` and `Nodes` is needed")
 
@@ -90,8 +102,7 @@ class MetaVictims(Struct, rename="pascal"):
     violations: int = field(name="NumPDBViolations", default=0)
 
 
-class PreemptionArgs(Struct, rename="pascal"):
-    pod: wire.Pod
+class PreemptionArgs(_PodArgs):
     node_name_to_victims: dict[str, _Victims | None] | None = None
     node_name_to_meta_victims: dict[str, MetaVictims | None] | None = None
 
