@@ -1,0 +1,126 @@
+"""Faults under load on a real control plane, and the checks that must hold after them.
+
+The seed fixes the jobs and the faults, but not the instant at which each fault strikes.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+from extender.bench.soak_faults import Faults
+from extender.bench.soak_jobs import Jobs
+from extender.sandbox import Sandbox, hami
+from extender.sandbox.demand import annotations
+from extender.sandbox.errors import SandboxError
+from extender.sandbox.schedulers import Extender
+
+# Well below the five minutes after which kube-scheduler retries every pod by itself.
+_SETTLE = 90.0
+_SHOWN = 10
+
+
+@dataclass
+class Report:
+    seed: int
+    pods: int = 0
+    pods_run: int = 0  # The others belonged to jobs that lost a node.
+    gangs: int = 0
+    faults: dict[str, int] = field(default_factory=dict)
+    requests_struck: int = 0
+    history_gaps: int = 0  # How often the audit's own watch had to list again.
+    seconds: float = 0.0
+    findings: list[str] = field(default_factory=list)
+
+
+async def run_soak(
+    box: Sandbox,
+    *,
+    seed: int,
+    faults: int,
+    pods: int,
+    nodes: int,
+    time_limit: float,
+    progress: Callable[[int, str], None] = lambda pods, doing: None,
+) -> Report:
+    """In an empty sandbox. Running out of time is a finding."""
+    began, report = time.monotonic(), Report(seed)
+    proxy = await box.start_proxy()
+    stow = await box.start_kubestow(kubeconfig=proxy.kubeconfig)
+    idle_tasks = (await stow.extender.metrics()).value("kubestow_tasks")
+    tasks = asyncio.TaskGroup()
+    jobs = Jobs(box.api, tasks, Random(f"jobs {seed}"), nodes)
+    injector = Faults(box, stow, proxy, jobs, Random(f"faults {seed}"))
+    try:
+        async with asyncio.timeout(time_limit), tasks:
+            watching = tasks.create_task(jobs.mirror.run())
+            await jobs.add_nodes()
+            for done, kind in enumerate(injector.plan(faults), 1):
+                progress(jobs.submitted, kind)
+                striking = tasks.create_task(injector.inject(kind))
+                await jobs.submit(pods * done // faults)
+                await striking
+            await jobs.submit(pods)
+            progress(pods, "audit the full cluster")
+            jobs.may_end.clear()
+            await box.wait_settled(timeout=_SETTLE)
+            progress(pods, "run the rest, and look for leaks")
+            jobs.may_end.set()
+            await _wait_for_no_jobs(box, jobs)
+            stow.scheduler.kill()  # Each of its idle connections is a task of the extender's.
+            await _wait_for_no_leaks(box, stow.extender, idle_tasks)
+            watching.cancel()
+    except* SandboxError as errors:
+        report.findings += map(str, errors.exceptions)
+    except* TimeoutError:
+        report.findings.append(f"not done after {time_limit:g}s; {_left(jobs)}")
+    report.findings += [*box.history.violations, *injector.findings, *_errors(stow.extender)]
+    report.findings += [f"pod {name} was rejected: {why}" for name, why in jobs.rejected.items()]
+    report.pods, report.pods_run, report.gangs = jobs.submitted, jobs.started, jobs.gangs
+    report.faults, report.requests_struck = dict(injector.injected), injector.requests_struck
+    report.history_gaps, report.seconds = box.history_gaps, round(time.monotonic() - began, 1)
+    return report
+
+
+async def _wait_for_no_jobs(box: Sandbox, jobs: Jobs) -> None:
+    """Each fits an empty cluster. This also covers the gangs, whose fit the audit cannot judge."""
+
+    def none_left() -> bool:
+        assert not jobs.live, _left(jobs)
+        return True
+
+    await box.wait_until(none_left, "every job to run", timeout=_SETTLE)
+
+
+async def _wait_for_no_leaks(box: Sandbox, extender: Extender, idle_tasks: float) -> None:
+    limits = {"claims": 0, "pending_pods": 0, "bound_pods": 0, "tasks": idle_tasks}
+
+    async def none_left() -> bool:
+        assert extender.running, "the extender has ended"
+        metrics = await extender.metrics()
+        leaks = [
+            f"kubestow_{name} is {value:g}, not {limit:g}"
+            for name, limit in limits.items()
+            if (value := metrics.value(f"kubestow_{name}")) > limit
+        ]
+        leaks += [
+            f"node {node['metadata']['name']} is locked: {lock}"
+            for node in await box.api.list("nodes")
+            if (lock := annotations(node).get(hami.LOCK))
+        ]
+        assert not leaks, "; ".join(leaks)
+        return True
+
+    await box.wait_until(none_left, "claims, locks and tasks to end", timeout=_SETTLE)
+
+
+def _left(jobs: Jobs) -> str:
+    waiting = [name for name, job in jobs.live.items() if name not in job.started]
+    return f"{len(waiting)} pods have not run: {', '.join(waiting[:_SHOWN])}"
+
+
+def _errors(extender: Extender) -> list[str]:
+    lines = extender.logs().splitlines()
+    errors = [line for line in lines if '"level": "error"' in line or "Traceback" in line]
+    return [f"the extender logged: {line}" for line in errors[:_SHOWN]]

@@ -1,0 +1,62 @@
+"""`kubestow bench soak`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from extender.bench.soak import Report
+
+
+def soak(
+    seed: Annotated[int, typer.Option(help="Fixes the jobs and the faults.")] = 1,
+    faults: Annotated[int, typer.Option(min=0, max=10_000, help="Ten give every kind.")] = 200,
+    pods: Annotated[int, typer.Option(min=1, max=1_000_000, help="Pods in all.")] = 20_000,
+    nodes: Annotated[int, typer.Option(min=4, max=500, help="Of 8 GPUs each.")] = 24,
+    time_limit: Annotated[int, typer.Option(min=1, help="Seconds until it gives up.")] = 1800,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Inject faults under load into a sandbox, then look for overbooking, leaks and stuck pods."""
+    import dataclasses
+    import json
+
+    import uvloop
+
+    from extender.bench.soak import run_soak
+    from extender.sandbox import Sandbox
+
+    def progress(submitted: int, doing: str) -> None:
+        typer.echo(f"{submitted:>9,} of {pods:,} pods: {doing}", err=True)
+
+    async def run() -> "Report":
+        async with Sandbox(controllers=False) as box:
+            return await run_soak(
+                box,
+                seed=seed,
+                faults=faults,
+                pods=pods,
+                nodes=nodes,
+                time_limit=time_limit,
+                progress=progress,
+            )
+
+    report = uvloop.run(run())
+    typer.echo(json.dumps(dataclasses.asdict(report), indent=2) if as_json else _text(report))
+    if report.findings:
+        raise typer.Exit(1)
+
+
+def _text(report: "Report") -> str:
+    clean = "No card overbooked, nothing leaked, no gang partly bound, no pod pending that fits."
+    lines = [
+        f"Seed {report.seed}, {report.seconds:g}s: {report.pods:,} pods with {report.gangs:,} "
+        f"gangs among them; {report.pods_run:,} ran.",
+        f"{sum(report.faults.values())} faults, which failed {report.requests_struck:,} requests:",
+        *(f"{times:>6}  {kind}" for kind, times in sorted(report.faults.items())),
+        f"Gaps in the audit's watch history, each closed by a list: {report.history_gaps}",
+        *([f"FAILED: {finding}" for finding in report.findings] or [clean]),
+    ]
+    return "\n".join(lines)
+
+
+COMMANDS = [soak]
