@@ -1,7 +1,8 @@
 """The public traces that the simulated benchmarks read, and the processes that run them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from multiprocessing import get_context
@@ -53,9 +54,13 @@ class Workers:
     ) -> list[Outcome]:
         outcomes: list[Outcome] = []
         self.show(label, 0)
-        # A fork would copy the progress bar's thread in mid-step.
-        with ProcessPoolExecutor(self.count, get_context("spawn")) as pool:
-            for outcome in pool.map(run, cases):
+        with ExitStack() as stack:
+            pending: Iterator[Outcome] = map(run, cases)
+            if self.count > 1:
+                # A fork would copy the progress bar's thread in mid-step.
+                pool = stack.enter_context(ProcessPoolExecutor(self.count, get_context("spawn")))
+                pending = pool.map(run, cases)
+            for outcome in pending:
                 outcomes.append(outcome)
                 self.show(label, len(outcomes) / len(cases))
         return outcomes

@@ -106,10 +106,7 @@ class Cluster:
         engine, pod = self.engine, self.pods.get(uid)
         if pod is None or pod.node:
             return
-        offered = self._in_tree.passing(pod)
-        if not offered and pod.priority > engine.state.lowest_priority:
-            # kube-scheduler would look for victims itself. The engine's search stands in for that.
-            offered = self._in_tree.matching(pod)
+        offered = self._offer(pod)
         passed = engine.filter(pod, offered).passed if offered else ()
         if len(passed) > 1:
             scores = engine.prioritize(pod, passed)
@@ -118,6 +115,17 @@ class Cluster:
             engine.bind(uid, passed[0])
         elif not pod.turned_down:
             self._store(replace(pod, turned_down=True))
+
+    def _offer(self, pod: Pod) -> Sequence[str]:
+        in_tree, state = self._in_tree, self.engine.state
+        passing, matching = in_tree.passing(pod), in_tree.matching(pod)
+        if not passing.any():
+            # kube-scheduler would look for victims itself. The engine's search stands in for that.
+            return in_tree.named(matching) if pod.priority > state.lowest_priority else ()
+        if matching.all() and not pod.gang:
+            # The engine refuses the full nodes itself, and this tuple spares it the look-ups.
+            return state.ledger.table.names
+        return in_tree.named(passing)
 
     def _carry_out(self, effect: effects.Effect) -> Bound | Evicted | None:
         engine = self.engine

@@ -26,16 +26,12 @@ class InTreeFilters:
         self._matcher = Matcher(Catalog())
         self._matching: dict[Constraints, Mask] = {}
 
-    def passing(self, pod: Pod) -> list[str]:
-        mask = self._matches(pod)
+    def passing(self, pod: Pod) -> Mask:
+        mask = self.matching(pod)
         for resource, amount in pod.demand.resources:
             if resource not in self._ignored:
                 mask = mask & (self._free.get(resource, 0) >= amount)
-        return self._named(mask)
-
-    def matching(self, pod: Pod) -> list[str]:
-        """The nodes that would pass if they had room."""
-        return self._named(self._matches(pod))
+        return mask
 
     def charge(self, pod: Pod, sign: int) -> None:
         position = self._position[pod.node]
@@ -43,12 +39,13 @@ class InTreeFilters:
             if resource in self._free:
                 self._free[resource][position] -= sign * amount
 
-    def _matches(self, pod: Pod) -> Mask:
+    def matching(self, pod: Pod) -> Mask:
+        """The nodes that would pass if they had room."""
         if pod.constraints not in self._matching:
             matches = [self._matcher.matches(pod, node) for node in self._nodes]
             self._matching[pod.constraints] = np.array(matches)
         return self._matching[pod.constraints]
 
-    def _named(self, mask: Mask) -> list[str]:
+    def named(self, mask: Mask) -> list[str]:
         names: list[str] = self._names[mask].tolist()
         return names
