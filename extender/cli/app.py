@@ -6,10 +6,17 @@ from typing import Annotated
 
 import typer
 
+from extender.cli.bench import bench
 from extender.cli.configuration import check_config, scheduler_config
+from extender.cli.defrag import defrag
+from extender.cli.demo import demo
+from extender.cli.explain import explain
+from extender.cli.loadtest import loadtest
 from extender.cli.sandbox import sandbox
 from extender.cli.serve import serve
+from extender.cli.simulate import simulate
 from extender.cli.snapshot import snapshot
+from extender.cli.top import top
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,7 +28,14 @@ app.command()(serve)
 app.command()(scheduler_config)
 app.command()(check_config)
 app.command()(sandbox)
+app.command()(simulate)
+app.command()(demo)
+app.command()(loadtest)
+app.command()(explain)
+app.command()(top)
+app.command()(defrag)
 app.command()(snapshot)
+app.add_typer(bench, name="bench")
 
 
 def _print_version(wanted: bool) -> None:
