@@ -42,7 +42,7 @@ def picture(lanes: Lanes, books: Books) -> RenderableType:
     row("  of 4+ GPUs", lambda lane: str(sum(job.gpu_milli >= _LARGE for job in lane.refused)))
     row("GPUs in use", lambda lane: f"{_in_use(lane, books)} of {_gpus(lane)}")
     left = "The same whole-GPU pods".ljust(3 * (_LANE_WIDTH + 1) + 2)
-    return Group(Text(" " * (_LABEL_WIDTH + 1) + left + "What sharing adds", "bold"), table)
+    return Group(Text(" " * (_LABEL_WIDTH + 1) + left + "With sharing", "bold"), table)
 
 
 def verdict(lanes: Lanes, books: Books) -> str:

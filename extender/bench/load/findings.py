@@ -82,7 +82,10 @@ def _table(rows: Sequence[dict[str, Cell]]) -> Table:
     for key in rows[0]:
         words = any(isinstance(row[key], str) for row in rows)
         table.add_column(
-            key.replace("_", " "), justify="left" if words else "right", overflow="fold"
+            key.replace("_", " "),
+            justify="left" if words else "right",
+            no_wrap=key == "name",
+            overflow="fold",
         )
     for row in rows:
         table.add_row(*(Text(_format(cell)) for cell in row.values()))

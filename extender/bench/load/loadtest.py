@@ -54,9 +54,9 @@ def summarize(shape: Shape, runs: Sequence[Run], *, verbs: bool) -> Findings:
     notes += [
         f"{run.contender}: {run.problems[0]}" for run in troubled if run.contender != KUBESTOW
     ]
-    if not troubled:
-        notes.append("Audit: every pod was bound, and no card or node was ever overbooked.")
     failures = [each for run in troubled if run.contender == KUBESTOW for each in run.problems]
+    if not failures:
+        notes.append("Audit: kubestow bound every pod, and never overbooked a card or a node.")
     return Findings(title, rows, notes=notes, failures=failures)
 
 

@@ -42,9 +42,12 @@ class _Watch:
         return stream
 
     async def send(self, *events: Manifest) -> None:
-        await self._opened.wait()
-        async with self._writing:
-            await self._stream.write(b"".join(encode(event) + b"\n" for event in events))
+        lines = b"".join(encode(event) + b"\n" for event in events)
+        while await self._opened.wait():
+            async with self._writing:
+                if self._opened.is_set():  # it may have timed out meanwhile
+                    await self._stream.write(lines)
+                    return
 
     async def expire(self) -> None:
         """Returns when the client, having listed again, watches again."""
