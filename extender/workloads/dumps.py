@@ -10,10 +10,11 @@ import msgspec
 import yaml
 
 from extender.model import wire
+from extender.model.group import read_group
 from extender.workloads import snapshot
 from extender.workloads.gpus import gpu_demand
 from extender.workloads.manifests import Manifest
-from extender.workloads.workload import GROUP_LABEL, Job, WorkloadError
+from extender.workloads.workload import GROUP_LABEL, GROUP_SIZE, Job, WorkloadError
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SHAPES: dict[str, type[wire.Wire]] = {"Node": wire.Node, "Pod": wire.Pod}
@@ -44,17 +45,29 @@ def objects(path: Path, text: str, kind: str) -> list[Manifest]:
 
 
 def as_jobs(pods: list[Manifest], card_memory: int) -> list[Job]:
-    """Each pod, or each group of pods, as a job that has yet to be placed."""
-    groups: dict[tuple[str, str, bool], list[Manifest]] = defaultdict(list)
+    """Each pod, or each gang, as a job that has yet to be placed."""
+    groups: dict[tuple[str, bool], list[Manifest]] = defaultdict(list)
     for pod in pods:
-        meta = pod["metadata"]
-        group = meta.get("labels", {}).get(GROUP_LABEL)
-        key = (meta.get("namespace", "default"), group or meta["name"], bool(group))
+        meta = msgspec.convert(pod["metadata"], wire.Metadata)
+        group = read_group(meta)
+        key = (
+            (group.key, True) if group and group.gang else (f"{meta.namespace}/{meta.name}", False)
+        )
         groups[key].append(_unbound(pod))
+    for (name, gang), members in groups.items():
+        if gang:
+            _declare_gang(name.partition("/")[2], members)
     return [
-        Job(f"{namespace}/{name}", tuple(group), sum(gpu_demand(p, card_memory) for p in group))
-        for (namespace, name, _), group in groups.items()
+        Job(name, tuple(members), sum(gpu_demand(pod, card_memory) for pod in members))
+        for (name, _), members in groups.items()
     ]
+
+
+def _declare_gang(name: str, members: list[Manifest]) -> None:
+    """In our own dialect, and with its size, since a dump has no PodGroup to give one."""
+    for meta in (pod["metadata"] for pod in members):
+        meta["labels"] = {**meta.get("labels", {}), GROUP_LABEL: name}
+        meta["annotations"].setdefault(GROUP_SIZE, str(len(members)))
 
 
 def _unbound(pod: Manifest) -> Manifest:

@@ -76,6 +76,8 @@ def _table(path: Path, text: str) -> tuple[str, Iterator[Row]]:
 def _named_once(rows: Iterator[Row], column: str) -> Iterator[Row]:
     lines: dict[str, int] = {}
     for row in rows:
+        if row.text(column).lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+            raise row.error(column, "looks like a row of totals; remove or rename it")
         if (first := lines.setdefault(row.text(column), row.line)) != row.line:
             raise row.error(column, f"is also on line {first}")
         yield row

@@ -15,6 +15,7 @@ MAX_FILE_BYTES = 512 * 2**20
 MAX_ROWS = 500_000
 _HEADER_WITHIN = 30
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 def read_text(path: Path) -> str:
@@ -37,6 +38,7 @@ class Row:
     path: Path
     line: int
     cells: dict[str, str]
+    delimiter: str
 
     def error(self, column: str, problem: str) -> WorkloadError:
         value = self.cells.get(column, "")[:60]
@@ -52,11 +54,13 @@ class Row:
         text = re.sub(r",(?=\d{1,2}$)", ".", self.text(column))
         if not _NUMBER.fullmatch(text) or float(text) > most:
             raise self.error(column, f"is not a number from 0 to {most}, in plain digits")
+        if self.delimiter == ";" and _THOUSANDS.fullmatch(text):
+            raise self.error(column, "may be thousands or a fraction; write it in plain digits")
         return float(text)
 
     def whole(self, column: str, most: int = 10**9) -> int:
         value = self.number(column, most)
-        if not value.is_integer() or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", self.cells[column]):
+        if not value.is_integer() or _THOUSANDS.fullmatch(self.cells[column]):
             raise self.error(column, "is not a whole number, in plain digits")
         return int(value)
 
@@ -97,6 +101,7 @@ def _rows(path: Path, text: str, skip: int, header: list[str], delimiter: str) -
             if any(cells[len(header) :]):
                 raise csv.Error(f"{len(cells)} values under {len(header)} columns")
             if any(cells):
-                yield Row(path, skip + reader.line_num, dict(zip(header, cells, strict=False)))
+                named = dict(zip(header, cells, strict=False))
+                yield Row(path, skip + reader.line_num, named, delimiter)
     except csv.Error as error:
         raise WorkloadError(f"{path}, line {skip + reader.line_num}: {error}") from error

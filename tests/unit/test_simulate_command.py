@@ -85,3 +85,22 @@ def test_errors_name_their_cause(run, tmp_path):
     (tmp_path / "nodes.csv").write_text(NODES.replace(",2,", ",0,"))
     with pytest.raises(WorkloadError, match="no node has a GPU"):
         run("simulate --nodes nodes.csv --pods pods.csv")
+
+
+@pytest.mark.parametrize(
+    "label", ["scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/pod-group-name"]
+)
+def test_a_gang_in_a_dump_is_one_job_whatever_its_dialect(run, tmp_path, label):
+    items = [node("n", gpus=4), *(pod(name, gpus=1, labels={label: "g"}) for name in "ab")]
+    (tmp_path / "all.json").write_text(json.dumps({"kind": "List", "items": items}))
+    [found] = results(run("simulate --nodes all.json --policy default --inflate 1 --json"))
+    assert (found["jobs"], found["allocation"]["100"]) == (2, 100)
+
+
+@pytest.mark.parametrize(
+    ("row", "column"), [("Total;1;2;3", "job_id"), ("a;1;1.265;1", "duration")]
+)
+def test_what_a_spreadsheet_adds_is_not_misread(run, tmp_path, row, column):
+    (tmp_path / "itp.csv").write_text(f"job_id;submission_time;duration;num_gpu\n{row}")
+    with pytest.raises(WorkloadError, match=f"line 2, column {column}"):
+        run("simulate --pods itp.csv")
