@@ -1,0 +1,144 @@
+"""What the chart renders. These need helm, but no API server."""
+
+import json
+import subprocess
+from importlib.metadata import version
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from extender.bench.replicas import PROBE_FAILURES, PROBE_PERIOD
+from extender.cli.app import app
+from extender.settings.parsing import parse_settings
+from tests.cluster.releases import CHART
+
+EVERYTHING = {"mode": "attach", "webhook": {"enabled": True}, "serviceMonitor": {"enabled": True}}
+CUSTOM = {
+    "httpTimeout": "45s",
+    "gpuResources": ["example.com/gpu", "nvidia.com/gpu"],
+    "ignoredResources": ["example.com/licence", "nvidia.com/gpumem"],
+    "profiles": [{"name": "a", "schedulerName": "batch"}, {"name": "b"}],
+    "requeue": {"enabled": False},
+}
+
+
+@pytest.fixture
+def render(helm):
+    def run(values, *flags, release="stow"):
+        command = [helm, "template", release, CHART, "--namespace=gpu", "--values=-", *flags]
+        done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+        if done.returncode:
+            raise ValueError(done.stderr)
+        return [each for each in yaml.load_all(done.stdout, yaml.CSafeLoader) if each]
+
+    return run
+
+
+def only(objects, kind):
+    (found,) = (each for each in objects if each["kind"] == kind)
+    return found
+
+
+def containers(objects):
+    return only(objects, "Deployment")["spec"]["template"]["spec"]["containers"]
+
+
+@pytest.mark.parametrize("config", [{}, CUSTOM], ids=["default", "custom"])
+@pytest.mark.parametrize("mode", ["scheduler", "attach"])
+def test_the_scheduler_configuration_is_what_scheduler_config_prints(
+    render, tmp_path, mode, config
+):
+    values = {"mode": mode, "schedulerName": "stow", "config": config}
+    data = only(render({**values, "attach": {"clusterIP": "10.0.0.9"}}), "ConfigMap")["data"]
+    (file := tmp_path / "extender.yaml").write_text(data["extender.yaml"])
+    attached = [
+        "--url=https://10.0.0.9:8888",
+        "--tls-dir=/etc/kubernetes/kubestow",
+        "--tls-server-name=stow-kubestow.gpu.svc",
+    ]
+    flags = [f"--config={file}", *(attached if mode == "attach" else [])]
+    printed = CliRunner().invoke(app, ["scheduler-config", *flags], catch_exceptions=False)
+
+    assert yaml.safe_load(data["scheduler.yaml"]) == yaml.safe_load(printed.stdout)
+    assert config.items() <= yaml.safe_load(data["extender.yaml"]).items()
+    assert parse_settings(file.read_bytes()).attached == (mode == "attach")
+
+
+@pytest.mark.parametrize(
+    "cluster_version", ["v1.31.4-eks-2d5f260", "v1.31.4-gke.100", "1.31.4+k3s1"]
+)
+def test_the_scheduler_has_the_clusters_version(render, cluster_version):
+    extender, scheduler = containers(render({}, f"--kube-version={cluster_version}"))
+    assert scheduler["image"].endswith("/kube-scheduler:v1.31.4")
+    assert extender["image"].endswith(f":{version('kubestow')}")
+
+
+def test_the_schedulers_liveness_is_the_extenders(render):
+    extender, scheduler = containers(render({}))
+    probe = scheduler["livenessProbe"]
+    assert {"name": "admin", "containerPort": probe["httpGet"]["port"]} in extender["ports"]
+    assert (probe["periodSeconds"], probe["failureThreshold"]) == (PROBE_PERIOD, PROBE_FAILURES)
+
+
+@pytest.mark.parametrize(
+    ("values", "evicts"),
+    [
+        ({}, True),
+        ({"config": {"preemption": {"mode": True}}}, True),
+        ({"config": {"preemption": {"mode": False}}}, False),
+        ({"config": {"preemption": {"mode": "report"}}}, False),
+        ({"config": {"preemption": {"mode": "off"}, "defrag": {"enabled": True}}}, True),
+        ({"config": {"preemption": {"mode": "off"}}, "allowDefrag": True}, True),
+    ],
+)
+def test_the_right_to_evict_comes_only_with_a_use_for_it(render, values, evicts):
+    rules = only(render(values), "ClusterRole")["rules"]
+    assert any("pods/eviction" in rule["resources"] for rule in rules) == evicts
+
+
+def test_it_renders_the_same_every_time_and_holds_no_secret(render):
+    objects = render(EVERYTHING)
+    assert objects == render(EVERYTHING)
+    assert "Secret" not in {each["kind"] for each in objects}
+
+
+def test_cert_manager_is_asked_for_the_secret_and_the_names_in_use(render):
+    objects = render(EVERYTHING)
+    volumes = only(objects, "Deployment")["spec"]["template"]["spec"]["volumes"]
+    (secret,) = (each["secret"]["secretName"] for each in volumes if "secret" in each)
+    (served,) = (each for each in objects if each.get("spec", {}).get("secretName") == secret)
+    services = {f"{e['metadata']['name']}.gpu.svc" for e in objects if e["kind"] == "Service"}
+    assert set(served["spec"]["dnsNames"]) == services
+    notes = only(objects, "MutatingWebhookConfiguration")["metadata"]["annotations"]
+    assert notes["cert-manager.io/inject-ca-from"] == f"gpu/{served['metadata']['name']}"
+
+
+def test_the_network_policy_opens_every_port_of_the_extender(render):
+    objects = render(EVERYTHING)
+    rules = only(objects, "NetworkPolicy")["spec"]["ingress"]
+    served = {port["containerPort"] for port in containers(objects)[0]["ports"]}
+    assert {port["port"] for rule in rules for port in rule["ports"]} == served
+
+
+def test_a_change_that_kubestow_reloads_restarts_no_pod(render):
+    def template(config):
+        return only(render({"config": config}), "Deployment")["spec"]["template"]
+
+    assert template({}) == template({"selection": "decide"}) != template({"httpTimeout": "1m"})
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"replica": 3}, "replica"),
+        ({"mode": "sidecar"}, "mode"),
+        ({"schedulerName": "default-scheduler"}, "mode: attach"),
+        ({"mode": "attach", "bypass": True}, "bypass needs"),
+        ({"config": {"attached": True}}, "follow from mode"),
+        ({"webhook": {"enabled": True}, "tls": {"existingSecret": "s"}}, "tls.caBundle"),
+    ],
+)
+def test_bad_values_are_refused_with_their_cause(render, values, cause):
+    with pytest.raises(ValueError, match=cause):
+        render(values)
