@@ -22,9 +22,7 @@ def top(
             "--namespace", "-n", metavar="NAME", help="List only its waiting pods and gangs."
         ),
     ] = None,
-    nodes: Annotated[
-        int, typer.Option(min=0, help="How many nodes to draw, the fullest first.")
-    ] = 20,
+    nodes: Annotated[int, typer.Option(min=0, help="How many of the fullest nodes to draw.")] = 20,
     output: Output = "text",
     kubeconfig: Kubeconfig = None,
     context: Context = None,

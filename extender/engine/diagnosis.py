@@ -39,7 +39,10 @@ class Diagnosis:
             if barred:
                 finding.remedies += [f"{barred.summary} {' '.join(barred.remedies)}"]
             return finding
-        return barred or self._barred(large_enough, "the size") or self._never(if_empty)
+        if not np.count_nonzero(large_enough):
+            return self._never(if_empty)
+        # A node that is both full and refused by a plugin shows only as full.
+        return barred or self._barred(large_enough, "the size") or self._full(large_enough)
 
     def _held(self) -> Finding | None:
         ledger = self._state.ledger

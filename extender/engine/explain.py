@@ -15,7 +15,7 @@ from extender.framework.claim import Claim
 from extender.model.pod import Pod
 from extender.planning.victims import Search
 
-_SCANNED_AT_ONCE = 2000
+_SCANNED_AT_ONCE = 500
 _EVICTIONS_COULD_HELP = (
     Cause.CARD_MEMORY,
     Cause.CARD_CORES,

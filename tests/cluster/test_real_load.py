@@ -1,10 +1,12 @@
 """RealLoad's default queries, against a real Prometheus and series shaped like the exporters'."""
 
+import json
 import time
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from yarl import URL
 
 from extender.plugins.real_load import TOO_BUSY, RealLoad
 from extender.workloads.manifests import node, pod
@@ -90,8 +92,15 @@ async def test_hot_nodes_are_refused_until_they_cool_or_the_data_goes(
         await cluster.wait_until(reached, f"RealLoad's health to be {value}")
 
     async def refused(name, where):
+        manifest = pinned(name, where, gpus=1)
+
+        async def seen_to_be_hot():
+            path = URL("/api/v1/explain") % {"manifest": json.dumps(manifest)}
+            return (await extender.get(str(path)))["cause"] == "Plugin"
+
+        await cluster.wait_until(seen_to_be_hot)
         await health_is(1)
-        await cluster.add(pinned(name, where, gpus=1))
+        await cluster.add(manifest)
         await cluster.wait_refused(name, TOO_BUSY.text)
 
     async def falls_back(name):
@@ -102,7 +111,6 @@ async def test_hot_nodes_are_refused_until_they_cool_or_the_data_goes(
         await refused(f"on-{name}", name)
     await cluster.add(pinned("on-cool", "cool", gpus=1), pinned("no-gpu", "gpu", cpu="1"))
     await cluster.wait_running(2)
-    assert (await extender.get("/api/v1/explain/default/on-gpu"))["cause"] == "Plugin"
 
     exporter.use["gpu"] = {}
     await cluster.wait_phase("on-gpu", "Running")
@@ -112,7 +120,6 @@ async def test_hot_nodes_are_refused_until_they_cool_or_the_data_goes(
     await falls_back("on-memory")
     exporter.silent = False
 
-    await cluster.wait_until(lambda: measured(RealLoad.Args(url=server.url).signals["cpu"]))
     await refused("while-stalled", "memory")
     server.pause()
     await falls_back("while-stalled")

@@ -86,6 +86,15 @@ def test_a_supposed_pod_gets_its_cause_and_changes_nothing(world, manifest, caus
     assert not world.engine.gangs.by_key
 
 
+def test_a_node_that_is_full_and_also_refused_by_a_plugin_is_not_too_small():
+    world = World(node("unlabelled", gpus=1), topology={"levels": [RACK]})
+    world.running(whole("tenant"), "unlabelled")
+    assert (
+        about(world, whole("p", annotations={"kubestow.io/required-topology": RACK})).cause
+        == "NoRoom"
+    )
+
+
 def test_an_empty_cluster():
     assert about(World(), whole("p")).cause == "NoNodes"
     assert "No node has GPUs" in printed(top_view.render(overview_of(World()), 20))
