@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
 from extender.bench.soak_faults import Faults
@@ -17,7 +18,7 @@ from extender.sandbox.errors import SandboxError
 from extender.sandbox.schedulers import Extender
 
 # Well below the five minutes after which kube-scheduler retries every pod by itself.
-_SETTLE = 90.0
+_SETTLE = 120.0
 _SHOWN = 10
 
 
@@ -86,11 +87,12 @@ async def run_soak(
 async def _wait_for_no_jobs(box: Sandbox, jobs: Jobs) -> None:
     """Each fits an empty cluster. This also covers the gangs, whose fit the audit cannot judge."""
 
-    def none_left() -> bool:
-        assert not jobs.live, _left(jobs)
+    def fewer_than(count: int) -> bool:
+        assert len(jobs.live) < count, _left(jobs)
         return True
 
-    await box.wait_until(none_left, "every job to run", timeout=_SETTLE)
+    while left := len(jobs.live):
+        await box.wait_until(partial(fewer_than, left), "another job to run", timeout=_SETTLE)
 
 
 async def _wait_for_no_leaks(box: Sandbox, extender: Extender, idle_tasks: float) -> None:

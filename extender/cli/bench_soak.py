@@ -17,10 +17,9 @@ def soak(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Inject faults under load into a sandbox, then look for overbooking, leaks and stuck pods."""
+    import asyncio
     import dataclasses
     import json
-
-    import uvloop
 
     from extender.bench.soak import run_soak
     from extender.sandbox import Sandbox
@@ -40,7 +39,7 @@ def soak(
                 progress=progress,
             )
 
-    report = uvloop.run(run())
+    report = asyncio.run(run())
     typer.echo(json.dumps(dataclasses.asdict(report), indent=2) if as_json else _text(report))
     if report.findings:
         raise typer.Exit(1)

@@ -21,6 +21,7 @@ from extender.runtime.pods import read_document, touch
 
 # When the watch shows no release for this long, we read the node and look at the holder.
 _PATIENCE = 0.5
+_MOST_PATIENCE = 3.0
 # A holder that seems idle gets this long, in case another scheduler is halfway through its bind.
 _GRACE = 2.0
 _REQUEST_TIMEOUT = 5.0
@@ -78,28 +79,16 @@ class NodeLocks:
 
     async def acquire(self, lock: NodeLock, node: str, pod: Pod) -> None:
         """Within the node's turn. It waits for as long as the caller lets it."""
-        changed = self._lines[node].changed
-        held: tuple[str, float] | None = None  # the value that we wait on, and since when
         abandoned = None
         while True:
-            if node not in self._known:
-                await self._read(node)
-            changed.clear()
-            version, locks = self._known[node]
+            version, locks = self._known.get(node) or await self._read(node)
             value = locks.get(lock.annotation)
             if not value or value == abandoned or _holder(value) == (pod.namespace, pod.name):
                 stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
                 if await self._write(lock, node, version, f"{stamp},{pod.namespace},{pod.name}"):
                     return
-                continue
-            if held is None or held[0] != value:
-                held = value, time.monotonic()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _PATIENCE)
-            if time.monotonic() - held[1] >= _PATIENCE:
-                await self._read(node)
-                if await self._is_abandoned(lock, node, value, time.monotonic() - held[1]):
-                    abandoned = value
+            elif not await self._comes_free(lock, node, value):
+                abandoned = value
 
     async def release(self, lock: NodeLock, node: str, pod: Pod) -> None:
         """After a failed bind. Should this fail too, the next pod finds the lock abandoned."""
@@ -127,6 +116,29 @@ class NodeLocks:
                     log.info("cleared an abandoned node lock", node=node, lock=value)
         except (ApiError, GateClosedError) as error:
             log.warning("node lock not cleared", node=node, cause=str(error))
+
+    async def _comes_free(self, lock: NodeLock, node: str, value: str) -> bool:
+        """Wait until the lock no longer has this value, or until it proves abandoned."""
+        changed, began = self._lines[node].changed, time.monotonic()
+
+        def unchanged() -> bool:
+            return node in self._known and self._known[node][1].get(lock.annotation) == value
+
+        while True:
+            # Looking ever less often spares an API server whose slowness may be the cause.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    min(_PATIENCE + time.monotonic() - began, _MOST_PATIENCE)
+                ):
+                    while unchanged():
+                        changed.clear()
+                        await changed.wait()
+            if unchanged():
+                await self._read(node)
+            if not unchanged():
+                return True
+            if await self._is_abandoned(lock, node, value, time.monotonic() - began):
+                return False
 
     async def _is_abandoned(self, lock: NodeLock, node: str, value: str, waited: float) -> bool:
         if _age(value, default=waited) > lock.expires_after:
