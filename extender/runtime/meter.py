@@ -25,6 +25,8 @@ _FROM_ZERO = (
     ("requests_total", "bind", "bound"),
     ("requests_total", "bind", "error"),
     ("config_reloads_total", "refused"),
+    ("wake_ups_total", "placed"),
+    ("wake_ups_total", "failed"),
 )
 _QUICK = tuple(0.00005 * 2**i for i in range(21))
 _SLOW = tuple(0.01 * 2**i for i in range(21))
