@@ -26,7 +26,7 @@ STAND_IN_NOTE = (
     "Filtered pods are not bound, and their claims expire."
 )
 _SETTINGS = {"claimTimeout": "100ms", "topology": synthetic.TOPOLOGY}
-_ORDERS = 8
+_SHUFFLES = 16
 
 
 class Program(Process):
@@ -90,18 +90,18 @@ class _Passed(msgspec.Struct, rename="pascal"):
 
 
 class Offers:
-    """Filter requests that offer every node, in varying orders, as kube-scheduler's do."""
+    """Filter requests that offer every node, each time in another order, as kube-scheduler does."""
 
     def __init__(self, nodes: int) -> None:
-        names, rng = [synthetic.node_name(i) for i in range(nodes)], random.Random(0)
-        self._orders = [
-            msgspec.Raw(msgspec.json.encode(rng.sample(names, nodes))) for _ in range(_ORDERS)
-        ]
-        self._made = 0
+        self._rng = rng = random.Random(0)
+        names = [synthetic.node_name(i) for i in range(nodes)]
+        self._shuffles = [rng.sample(names, nodes) for _ in range(_SHUFFLES)]
 
     def of(self, pod: Manifest) -> bytes:
-        self._made += 1
-        return msgspec.json.encode({"Pod": pod, "NodeNames": self._orders[self._made % _ORDERS]})
+        """A shuffle for each call would cost more than the call, so one is cut like a deck."""
+        names = self._rng.choice(self._shuffles)
+        cut = self._rng.randrange(len(names))
+        return msgspec.json.encode({"Pod": pod, "NodeNames": names[cut:] + names[:cut]})
 
 
 def time_filters(url: str, requests: Iterable[bytes], *, fits: bool = True) -> Iterator[float]:
