@@ -30,8 +30,12 @@ async def offer(extender, made):
     return await call(extender, "filter", {"Pod": made, "NodeNames": ["a"]})
 
 
+async def has_room(extender, made):
+    return (await offer(extender, made))[1]["NodeNames"] == ["a"]
+
+
 async def place(extender, made):
-    assert (await offer(extender, made))[1]["NodeNames"] == ["a"]
+    assert await has_room(extender, made)
     meta = made["metadata"]
     body = {"PodName": meta["name"], "PodNamespace": "default", "PodUID": meta["uid"], "Node": "a"}
     return (await call(extender, "bind", body))[1]["Error"]
@@ -106,15 +110,7 @@ async def test_a_deposed_leader_is_fenced_and_catches_up_before_it_decides_again
     proxy_a.stall_watches("pods")
 
     await cluster.wait_until(lambda: leads(b))
-    proxy_b.release_watches()
     assert WAKE in (await cluster.api.get("pods", "late"))["metadata"]["annotations"]
-    # `late` came first and so is owed the card, unless it leaves B's queue.
-    urgent = {"metadata": {"annotations": {"kubestow.io/profile": "no-such-profile"}}}
-    late = await cluster.api.patch("pods", "late", urgent)
-    await offer(b, late)
-    assert await place(b, winner) == ""
-    await cluster.wait_phase("winner", "Running")
-
     on_its_way.release()
     a.resume()
     (outcome,) = await asyncio.gather(binding, return_exceptions=True)
@@ -123,6 +119,12 @@ async def test_a_deposed_leader_is_fenced_and_catches_up_before_it_decides_again
     keep_open.close()
     assert proxy_a.counts["create pods/binding"] == 1
     assert "nodeName" not in (await cluster.api.get("pods", "late"))["spec"]
+
+    await cluster.api.delete("pods", "late")
+    proxy_b.release_watches()
+    await cluster.wait_until(lambda: has_room(b, winner))
+    assert await place(b, winner) == ""
+    await cluster.wait_phase("winner", "Running")
 
     # A leads again, with a ledger in which the card is still free.
     (third,) = await cluster.add(pod("third", **whole))
