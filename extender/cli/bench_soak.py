@@ -13,7 +13,7 @@ def soak(
     faults: Annotated[int, typer.Option(min=0, max=10_000, help="Ten give every kind.")] = 200,
     pods: Annotated[int, typer.Option(min=1, max=1_000_000, help="Pods in all.")] = 20_000,
     nodes: Annotated[int, typer.Option(min=4, max=500, help="Of 8 GPUs each.")] = 24,
-    time_limit: Annotated[int, typer.Option(min=1, help="Seconds until it gives up.")] = 1800,
+    time_limit: Annotated[int, typer.Option(min=1, help="Seconds until it gives up.")] = 3600,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Inject faults under load into a sandbox, then look for overbooking, leaks and stuck pods."""
