@@ -4,6 +4,7 @@ import asyncio
 import enum
 import statistics
 import time
+from contextlib import closing
 
 from extender.bench.load.findings import Aim, BenchError, Cell, Findings, Say
 from extender.bench.replicas import (
@@ -14,7 +15,9 @@ from extender.bench.replicas import (
     wait_for_leader,
 )
 from extender.sandbox import Sandbox
+from extender.sandbox.binaries import control_plane_binaries
 from extender.sandbox.cleaning import empty
+from extender.sandbox.control_plane import ControlPlane
 from extender.workloads.manifests import node, pod
 
 _NODES, _CARDS, _SHARE = 4, 2, 4096
@@ -32,14 +35,17 @@ class Fault(enum.Enum):
 async def measure(say: Say, *, kubernetes: str, lease_seconds: int, rounds: int) -> Findings:
     rows: list[dict[str, Cell]] = []
     aims = []
-    async with Sandbox(kubernetes, controllers=False) as shared:
+    binaries = await control_plane_binaries(kubernetes)
+    with closing(ControlPlane(binaries, controllers=False)) as plane:
+        await plane.start()
         for fault in Fault:
             times = []
             for number in range(rounds):
                 say(f"{fault.value}, round {number + 1} of {rounds}")
-                async with Sandbox(kubernetes, plane=shared.plane) as box:
+                async with Sandbox(kubernetes, plane=plane) as box:
                     times.append(await trial(box, fault, lease_seconds))
-                await empty(shared.api)
+                async with plane.connect() as api:
+                    await empty(api)
             median, longest = statistics.median(times), max(times)
             rows.append({"fault": fault.value, "median_s": median, "longest_s": longest})
             probe = PROBE_PERIOD * PROBE_FAILURES if fault is Fault.KILL_EXTENDER else 0
