@@ -28,6 +28,7 @@ _TOLERANCE = 0.4
 _AIM_SECONDS = 15
 # The gains are many points, and seeds differ by tenths of one.
 _SEEDS_FOR_GAINS = 2
+_SEEDS_FOR_BASELINES = 4
 
 
 class Setup(NamedTuple):
@@ -56,7 +57,7 @@ Runs = Mapping[Setup, Sequence[Run]]
 def measure(traces: Traces, workers: Workers, seeds: int) -> list[Sheet]:
     traces.require(OPENB_NODES, *map(openb_list, _LISTS))
     repeats = {_TIMED: 1, **dict.fromkeys(_STEPS.values(), min(seeds, _SEEDS_FOR_GAINS))}
-    repeats |= {Setup(policy=policy): seeds for policy in _PUBLISHED}
+    repeats |= {Setup(policy=policy): min(seeds, _SEEDS_FOR_BASELINES) for policy in _PUBLISHED}
     repeats |= {Setup(pod_list): seeds for pod_list in _LISTS}
     cases = [(setup, _FIRST_SEED + i) for setup, times in repeats.items() for i in range(times)]
     runs: dict[Setup, list[Run]] = {setup: [] for setup in repeats}
@@ -100,6 +101,7 @@ def _baselines(runs: Runs) -> Sheet:
     sheet = Sheet(
         "Our baselines on the default list, at 100% arrived",
         ["Policy", "Ours", "Published", "Difference", "Aim", ""],
+        note=f"Ours is the mean of up to {_SEEDS_FOR_BASELINES} seeds; the paper's is of 10.",
     )
     for policy, published in _PUBLISHED.items():
         ours = _mean(runs[Setup(policy=policy)])

@@ -23,6 +23,8 @@ from extender.workloads.workload import Job
 RESTART_COST = 300.0
 LARGE_JOB_GPUS = 8
 _SAMPLES = 200
+# With no job left to come or go, pods that are still being retried after this long never start.
+_LAST_TICK = 3600.0
 
 
 @dataclass(slots=True)
@@ -95,7 +97,7 @@ class _Replay:
         cluster, settings = self._cluster, self._policy.settings
         if not cluster.engine.state.waiters:
             return math.inf
-        if cluster.has_timers:
+        if cluster.has_timers and (self._agenda or cluster.now < last_change + _LAST_TICK):
             return cluster.now + 1
         periods = [settings.defrag.interval] if settings.defrag.enabled else []
         if settings.requeue.starvation.enabled:
