@@ -47,7 +47,6 @@ _TIMED = Setup(load=1.3)
 _STEPS = {
     "kube-scheduler, whole GPUs": Setup(policy="least-allocated", sharing=False),
     "+ sharing": Setup(policy="least-allocated"),
-    "+ placement by most-allocated": Setup(policy="most-allocated"),
     "+ placement by kubestow": Setup(),
 }
 

@@ -30,7 +30,6 @@ def test_packing_keeps_sharing_apart_from_placement(traces):
         ["40.00", ""],
         ["80.00", "+40.00"],
         ["80.00", "+0.00"],
-        ["80.00", "+0.00"],
     ]
 
 
