@@ -90,6 +90,11 @@ class Binding:
                     state.clock() + state.settings.http_timeout,
                 )
                 self._gangs.changed(claim.owner)
+            elif claim.paid_for:
+                claim.stage, claim.deadline = (
+                    Stage.HELD,
+                    state.clock() + state.settings.http_timeout,
+                )
             else:
                 state.release([uid])
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 
 from extender.engine.gangs import Gangs
 from extender.engine.plans import Plans
-from extender.engine.preemption import needing_room
+from extender.engine.preemption import needing_room, turned_down_nodes
 from extender.engine.state import State
 from extender.framework.view import lasting
 from extender.model.plan import Plan
@@ -31,18 +32,22 @@ class Defrag:
         for waiter in sorted(state.waiters.values(), key=lambda each: each.entry.order):
             yield
             kind = waiter.pod.gang or kind_of(waiter.pod)
-            if kind in tried or waiter.moved or waiter.evicted_for or waiter.no_shows:
+            if kind in tried or waiter.moved:
                 continue
             if len(tried) >= _MAX_KINDS_TRIED:
                 break
-            pods = [each.pod for each in needing_room(state, self._gangs, waiter)]
+            waiters = needing_room(state, self._gangs, waiter)
+            pods = [each.pod for each in waiters]
             if not any(pod.demand.uses_gpus for pod in pods):
                 continue
             tried.add(kind)
             if any(map(state.placer.matcher.unchecked, pods)) or not self._enough_is_free(pods):
                 continue
-            rules, most = for_moves(state.settings, state.clock()), state.settings.defrag.max_moves
-            moves = yield from find_moves(state.placer, pods, rules, self._plans.promised(), most)
+            rules = self._plans.narrowed(for_moves(state.settings, state.clock()))
+            rules = replace(rules, avoid=turned_down_nodes(state, waiters))
+            moves = yield from find_moves(
+                state.placer, pods, rules, state.settings.defrag.max_moves
+            )
             if moves:
                 return self._plans.draft("Defragmentation", moves.clearance, moves.destinations)
         return None

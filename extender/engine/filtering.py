@@ -111,7 +111,7 @@ class Filtering:
         claim = state.ledger.claims.get(pod.uid)
         selection = state.settings.selection
         advising = selection == "advise" or (selection == "auto" and pod.constraints.needs_advice)
-        pinned = claim is not None and claim.purpose in (Purpose.EVICTION, Purpose.MOVE)
+        pinned = claim is not None and claim.paid_for
         if claim and (pinned or not advising) and self._can_adopt(claim, pod, offered):
             return self._give(claim)
         found = assess(state, pod, offered.nodes)

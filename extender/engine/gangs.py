@@ -17,6 +17,7 @@ from extender.engine.state import State
 from extender.engine.waiter import Waiter
 from extender.framework.claim import Claim, Purpose, Stage
 from extender.model.refusal import Change, Refusal
+from extender.planning.gang import largest_first
 from extender.queue.queues import Rejection
 
 NO_ROOM = Refusal(
@@ -182,19 +183,25 @@ class Gangs:
         state, claims = self._state, self._state.ledger.claims
         willing = [waiter for waiter in roster.pending if waiter.pod.uid not in gang.absent]
         willing.sort(key=lambda waiter: waiter.pod.uid not in claims)
-        members = {waiter.pod.uid: waiter for waiter in willing[: roster.needed]}
-        if len(members) < roster.needed:
+        if len(willing) < roster.needed:
             return ABSENT
-        for waiter in members.values():
+        chosen = willing[: roster.needed]
+        for waiter in chosen:
             if problem := state.placer.problem(waiter.pod):
                 return Refusal("Gang", problem.text, problem.undone_by | Change.GROUP_CHANGED)
-        held = [claims[uid] for uid in members if uid in claims]
-        if any(claim.waits_for for claim in held):
-            return VICTIMS_LEAVING
-        if len(held) == len(members) and all(map(state.is_good, held)):
+        held = [claims[waiter.pod.uid] for waiter in chosen if waiter.pod.uid in claims]
+        if len(held) == len(chosen) and all(map(state.is_good, held)):
             state.take([Claim(key, claim.allocation, Purpose.GANG) for claim in held])
-        elif not self._claim(key, list(members.values()), roster.to_come):
-            return NO_ROOM
+        elif not self._claim(key, chosen, roster.to_come):
+            if any(claim.waits_for for claim in held):
+                return VICTIMS_LEAVING
+            state.release(claim.pod.uid for claim in held)
+            # With members to spare, the smallest may fit where the first do not.
+            first = set(chosen)
+            chosen = sorted(willing, key=lambda w: largest_first(w.pod), reverse=True)[: len(first)]
+            if set(chosen) == first or not self._claim(key, chosen):
+                return NO_ROOM
+        members = {waiter.pod.uid: waiter for waiter in chosen}
         gang.roll = roll = Roll(members, set())
         for waiter in members.values():
             state.queues.take(waiter.entry)
@@ -205,14 +212,14 @@ class Gangs:
 
     def _claim(self, key: str, members: list[Waiter], to_come: int = 0) -> bool:
         state = self._state
+        if any(state.placer.problem(waiter.pod) for waiter in members):
+            return False
         old = [claim for w in members if (claim := state.ledger.release(w.pod.uid))]
         try:
             plan = plan_members(state, members, to_come)
         finally:
             state.ledger.claim(old)
-        if plan is None:
-            state.release(claim.pod.uid for claim in old)
-        else:
+        if plan is not None:
             state.take([Claim(key, allocation, Purpose.GANG) for allocation in plan])
         return plan is not None
 

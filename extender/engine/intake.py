@@ -115,7 +115,7 @@ class Intake:
             if claim.stage is Stage.HELD:
                 state.ledger.release(claim.pod.uid)
                 if waiter := state.waiters.get(claim.pod.uid):
-                    waiter.evicted_for = waiter.woken = waiter.wake_due = False
+                    waiter.lose_claim()
                     state.queues.activate(waiter.entry, "NodeDelete")
 
     def _put_bound(self, pod: Pod) -> None:

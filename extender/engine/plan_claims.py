@@ -4,12 +4,14 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from extender.engine.assessment import assess
+from extender.engine.gang_plans import plan_members
 from extender.engine.state import State
 from extender.engine.waiter import Waiter
-from extender.framework.claim import Claim, Purpose, Stage
+from extender.framework.claim import Claim, Purpose
 from extender.framework.room import Room
 from extender.model.plan import Plan, Victim
-from extender.model.pod import Pod
+from extender.model.pod import Pod, siblings_key
 from extender.planning.rules import Rules
 
 # How long a moved pod's place is held, after it has left, for its controller to make another.
@@ -17,19 +19,46 @@ _REPLACEMENT_WAIT = 60.0
 
 
 def claims_for(
+    state: State, plan: Plan, waiters: Sequence[Waiter], rules: Rules
+) -> list[Claim] | None:
+    """None unless the plan is still allowed, still needed, and still makes room."""
+    ledger, placer = state.ledger, state.placer
+    for pod in (waiter.pod for waiter in waiters):
+        own = ledger.claims.get(pod.uid)
+        if own and (not own.waits_for or own.purpose is Purpose.EVICTION):
+            return None
+        if placer.problem(pod) or placer.matcher.unchecked(pod):
+            return None
+    victims = {victim.uid for victim in plan.victims}
+    running = [a for uid in victims if (a := ledger.bound.get(uid)) and not a.pod.terminating]
+    gangs_once = {each.pod.gang or each.pod.uid: each for each in running}.values()
+    for unit in (rules.unit(ledger, each) for each in gangs_once):
+        if unit is None or any(member.pod.uid not in victims for member in unit.members):
+            return None
+    if running and len(waiters) < len(plan.placements):
+        return None
+    if len(running) == len(victims) and _fit_already(state, waiters):
+        return None
+    return _room_claims(state, plan, [w.pod for w in waiters], rules, victims.union(rules.promised))
+
+
+def _fit_already(state: State, waiters: Sequence[Waiter]) -> bool:
+    if len(waiters) > 1:
+        return plan_members(state, waiters) is not None
+    cluster = state.ledger.cluster()
+    allowed = state.may_be_offered(waiters[0], cluster)
+    return len(assess(state, waiters[0].pod, cluster, planning=True, allowed=allowed).fitting) > 0
+
+
+def _room_claims(
     state: State, plan: Plan, pods: Sequence[Pod], rules: Rules, leaving: Collection[str]
 ) -> list[Claim] | None:
-    """None unless every pod would have its planned node once the leaving have left."""
     ledger, placer = state.ledger, state.placer
     node_of = {each.uid: each.node for each in plan.placements}
     rooms: dict[str, tuple[Room, frozenset[str]]] = {}
     claims = []
     for pod in pods:
-        own, node = ledger.claims.get(pod.uid), node_of[pod.uid]
-        room = ledger.room(node)
-        if not room or (own and (own.stage is not Stage.HELD or own.purpose is Purpose.EVICTION)):
-            return None
-        if placer.problem(pod) or placer.matcher.unchecked(pod):
+        if (room := ledger.room(node := node_of[pod.uid])) is None:
             return None
         if not placer.eligible(placer.begin(pod), ledger.view([node])).all():
             return None
@@ -54,6 +83,10 @@ def place_key(victim: Victim) -> str:
     return f"replacement/{victim.uid}"
 
 
+def _siblings(victim: Victim) -> str:
+    return siblings_key(victim.namespace, victim.controller_uid or "")
+
+
 class Places:
     """Room held for the pods that controllers have yet to make in place of moved ones."""
 
@@ -64,7 +97,7 @@ class Places:
     def hold(self, victim: Victim, deadline: float) -> bool:
         """After a restart the victim may be gone, and a pending sibling shows what it was like."""
         state, key = self._state, place_key(victim)
-        siblings = state.waiting_in.get(victim.controller_uid or "", {}).values()
+        siblings = state.waiting_in.get(_siblings(victim), {}).values()
         like = state.ledger.bound.get(victim.uid) or next(iter(siblings), None)
         room = state.ledger.room(victim.destination or "")
         if like is None or room is None or not state.placer.matcher.matches(like.pod, room.node):
@@ -82,7 +115,7 @@ class Places:
             return
         for key, victim in self._victims.items():
             place = state.ledger.claims.get(key)
-            if place and victim.controller_uid == pod.controller.uid:
+            if place and _siblings(victim) == pod.siblings:
                 if place.pod.demand != pod.demand:
                     continue
                 state.ledger.release(key)

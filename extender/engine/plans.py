@@ -2,26 +2,29 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from extender.engine.effects import DropPlan, Evict, Nominate, Notify, Report, StorePlan
 from extender.engine.plan_claims import Places, claims_for, place_key
 from extender.engine.state import State
 from extender.engine.waiter import Waiter
+from extender.framework.placer import PluginError
 from extender.model.plan import Placement, Plan, Victim
 from extender.model.pod import Pod
 from extender.planning.clearance import Clearance
 from extender.planning.rules import Rules, for_moves, for_preemption
 
 _LIFETIME = 900.0
+# A pod whose eviction was refused is passed over for this long, so that others are tried.
+_SPARED_FOR = 60.0
 
 
 @dataclass(slots=True)
 class Run:
     plan: Plan
     remaining: deque[Victim]
-    gangs_begun: set[str] = field(default_factory=set)
+    gangs_begun: set[str]
     evicting: Pod | None = None
 
 
@@ -31,6 +34,7 @@ class Plans:
         self.runs: dict[str, Run] = {}
         self._stored: dict[str, Plan] = {}  # by the ConfigMap's UID
         self._ended: deque[str] = deque(maxlen=1024)  # the watch may yet show these
+        self._spared: dict[str, float] = {}
         self.places = Places(state)
 
     def draft(
@@ -57,8 +61,12 @@ class Plans:
             victims=tuple(victims),
         )
 
-    def promised(self) -> set[str]:
-        return {victim.uid for run in self.runs.values() for victim in run.plan.victims}
+    def narrowed(self, rules: Rules) -> Rules:
+        """Without the victims of the plans under way, or pods that could not be evicted."""
+        now = self._state.clock()
+        self._spared = {uid: until for uid, until in self._spared.items() if until > now}
+        promised = {victim.uid for run in self.runs.values() for victim in run.plan.victims}
+        return replace(rules, promised=promised, spared=set(self._spared))
 
     def propose(self, plan: Plan) -> bool:
         if claimed := self._claim(plan):
@@ -102,6 +110,7 @@ class Plans:
             "evictions_total", plan.reason.lower(), "refused" if refusal else "evicted"
         )
         if refusal:
+            self._spared[victim.uid] = state.clock() + _SPARED_FOR
             self._stop(run, f"the eviction of {victim.key} was refused: {refusal}")
             return
         if victim.gang:
@@ -112,7 +121,7 @@ class Plans:
         text = f"Evicted from {victim.node} to make room for {first.namespace}/{first.name}: {why}."
         state.emit(Notify(victim, "Preempted" if preempted else "Moved", text, warning=True))
         for waiter in (waiters := self._beneficiaries(plan)):
-            waiter.evicted_for = True
+            waiter.evicts_again_at = state.clock() + _LIFETIME
         if waiters:
             text = f"Evicted {victim.key} from {victim.node} to make room for this pod: {why}."
             state.emit(Notify(waiters[0].pod, "MadeRoom", text))
@@ -122,41 +131,46 @@ class Plans:
         state, now = self._state, self._state.clock()
         self.places.tick()
         for run in list(self.runs.values()):
-            holders = {each.uid for each in run.plan.placements}
-            holders.update(place_key(victim) for victim in run.plan.victims)
+            placed = {each.uid for each in run.plan.placements}
+            unclaimed = placed - state.ledger.claims.keys()
+            places = state.ledger.claims.keys() & map(place_key, run.plan.victims)
             if now >= run.plan.expires:
                 self._stop(run, "the plan expired")
-            elif not (run.remaining or run.evicting or holders & state.ledger.claims.keys()):
+            elif run.remaining or run.evicting:
+                continue
+            elif unclaimed == placed and not places:
                 self._end(run)
+            elif unclaimed != placed and any(uid not in state.ledger.bound for uid in unclaimed):
+                self._stop(run, None)  # Part of a gang has no use for its room.
 
     def _claim(self, plan: Plan) -> bool:
         """Check the plan against the ledger as it is now, and claim all of its room or none."""
-        state, ledger = self._state, self._state.ledger
+        state = self._state
         waiters = self._beneficiaries(plan)
         if not waiters or state.clock() >= plan.expires or not self._is_allowed(plan):
             return False
         running = [each for each in plan.victims if self._running(each)]
-        if running and len(waiters) < len(plan.placements):
+        try:
+            claims = claims_for(state, plan, waiters, self.narrowed(self._rules(plan, waiters)))
+        except PluginError as error:
+            state.emit(Report("could not check a plan", plan.name, error))
             return False
-        rules, promised = self._rules(plan, waiters), self.promised()
-        if any(v.uid in promised or not rules.may_evict(ledger.bound[v.uid].pod) for v in running):
-            return False
-        leaving = promised | {victim.uid for victim in plan.victims}
-        claims = claims_for(state, plan, [each.pod for each in waiters], rules, leaving)
         if claims is None:
             return False
         state.take(claims)
         for victim in plan.victims:
-            if (
-                victim.destination
-                and not self.places.hold(victim, plan.expires)
-                and victim in running
-            ):
+            held = not victim.destination or self.places.hold(victim, plan.expires)
+            if not held and victim in running:
                 state.release([*map(place_key, plan.victims), *(c.pod.uid for c in claims)])
                 return False
-        self.runs[plan.name] = Run(plan, deque(running))
+        begun = len(running) < len(plan.victims)
+        leaving = [
+            state.ledger.bound[v.uid].pod for v in plan.victims if v.uid in state.ledger.bound
+        ]
+        gangs_begun = {pod.gang for pod in leaving if pod.gang and pod.terminating}
+        self.runs[plan.name] = Run(plan, deque(running), gangs_begun)
         for waiter in waiters:
-            waiter.evicted_for = len(running) < len(plan.victims)
+            waiter.evicts_again_at = plan.expires if begun else 0.0
             state.queues.activate(waiter.entry, "RoomClaimed")
         return True
 
@@ -197,7 +211,7 @@ class Plans:
         self._end(run)
         state.release([*unused, *(uid for uid, c in claims.items() if c.owner == run.plan.name)])
         for waiter in self._beneficiaries(run.plan):
-            waiter.evicted_for, waiter.preemption_obstacle = False, why
+            waiter.preemption_obstacle = why
             if waiter.pod.uid not in claims:
                 state.queues.activate(waiter.entry, "PlanStopped")
             if why:

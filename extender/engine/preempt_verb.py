@@ -49,7 +49,7 @@ def _fill(state: State, plans: Plans, pod: Pod, node: str) -> list[Allocation]:
     if state.settings.preemption.mode != "on" or state.placer.matcher.unchecked(pod):
         return []
     rules = for_preemption(state.settings, pod.priority, state.clock())
-    units = finish(Attempt(state.placer, rules, plans.promised()).victims_on(pod, node)) or []
+    units = finish(Attempt(state.placer, plans.narrowed(rules)).victims_on(pod, node)) or []
     return [member for unit in units for member in unit.members if member.node == node]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from extender.engine.gangs import Gangs
 from extender.engine.plans import Plans
 from extender.engine.roster import Roster
@@ -97,7 +99,7 @@ class Preemption:
             return []
         waiters = needing_room(state, self._gangs, waiter)
         for each in waiters:
-            if each.evicted_for or each.no_shows or not each.pod.may_preempt:
+            if not each.pod.may_preempt:
                 return []
             if unchecked := state.placer.matcher.unchecked(each.pod):
                 waiter.preemption_obstacle = f"the pod has {unchecked}, which kubestow cannot check"
@@ -107,18 +109,16 @@ class Preemption:
     def _preempt(self, waiters: list[Waiter]) -> Search[None]:
         state, first = self._state, waiters[0]
         pods = [waiter.pod for waiter in waiters]
-        kind = (kind_of(first.pod), first.pod.gang)
+        avoid = turned_down_nodes(state, waiters)
+        kind = (kind_of(first.pod), first.pod.gang, frozenset(avoid))
         if kind not in self._hopeless:
             rules = for_preemption(state.settings, min(pod.priority for pod in pods), state.clock())
-            promised = self._plans.promised()
-            if found := (yield from find_clearance(state.placer, pods, rules, promised)):
+            rules = replace(self._plans.narrowed(rules), avoid=avoid)
+            if found := (yield from find_clearance(state.placer, pods, rules)):
                 self._act(first, found)
                 return
-            blocked = state.ledger.catalog.has_budgets and (
-                yield from find_clearance(
-                    state.placer, pods, replace(rules, honour_budgets=False), promised
-                )
-            )
+            regardless = find_clearance(state.placer, pods, replace(rules, honour_budgets=False))
+            blocked = state.ledger.catalog.has_budgets and (yield from regardless)
             self._hopeless[kind] = state.clock() + _FIRST_RETRY, BUDGET if blocked else NO_VICTIMS
         obstacle = self._hopeless[kind][1]
         for waiter in waiters:
@@ -147,9 +147,22 @@ def needing_room(state: State, gangs: Gangs, waiter: Waiter) -> list[Waiter]:
         if not isinstance(roster, Roster) or roster.to_come:
             return []
         waiters = roster.pending[: roster.needed] if roster.needed > 0 else waiters
-    for pod in (each.pod for each in waiters):
-        if pod.uid not in state.waiters or pod.uid in state.ledger.claims:
+    for each in waiters:
+        if each.pod.uid not in state.waiters or each.pod.uid in state.ledger.claims:
             return []
-        if state.placer.problem(pod):
+        if each.no_shows or state.clock() < each.evicts_again_at or state.placer.problem(each.pod):
             return []
     return waiters
+
+
+def turned_down_nodes(state: State, waiters: list[Waiter]) -> set[str]:
+    """kube-scheduler had room for the pod there and did not offer them, so no eviction helps."""
+    cluster = state.ledger.cluster()
+    useless = np.zeros(len(cluster), np.bool_)
+    for waiter in {(w.pod.demand, w.offer and w.offer.bits): w for w in waiters}.values():
+        if (offered := state.may_be_offered(waiter, cluster)) is not None:
+            has_room = [
+                cluster.free(name) >= amount for name, amount in waiter.pod.demand.resources
+            ]
+            useless |= ~offered & np.logical_and.reduce(has_room)
+    return {node.name for node in cluster.take(useless)}

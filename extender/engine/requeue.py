@@ -82,7 +82,8 @@ class Requeue:
         if self._gangs.roll_of(waiter):
             self._gangs.abort(waiter.pod.gang or "", "has a member that could not be woken")
         else:
-            state.release([waiter.pod.uid])
+            if (claim := state.ledger.claims.get(waiter.pod.uid)) and not claim.paid_for:
+                state.release([waiter.pod.uid])
             state.queues.back_off(waiter.entry)
 
     def hold_lapsed(self, waiter: Waiter) -> None:

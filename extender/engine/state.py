@@ -44,7 +44,7 @@ class State:
         self.ledger = Ledger(adapters())
         self.queues = Queues(settings.requeue, profiles.queue_sort, clock, random, meter)
         self.waiters: dict[str, Waiter] = {}
-        # Waiters by `Group.key` and by `Controller.uid`.
+        # Waiters by `Group.key` and by `Pod.siblings`.
         self.waiting_in: dict[str, dict[str, Waiter]] = {}
         # A verb can arrive after its pod's deletion.
         self.departed: OrderedDict[str, None] = OrderedDict()
@@ -73,14 +73,14 @@ class State:
 
     def enlist(self, pod: Pod) -> Waiter:
         waiter = self.waiters[pod.uid] = Waiter(self.queues.put(pod), self.clock())
-        for key in _keys(pod):
+        for key in pod.peer_keys:
             self.waiting_in.setdefault(key, {})[pod.uid] = waiter
         return waiter
 
     def refresh(self, waiter: Waiter, pod: Pod) -> None:
-        if _keys(pod) != _keys(waiter.pod):
+        if pod.peer_keys != waiter.pod.peer_keys:
             self._unindex(waiter.pod)
-            for key in _keys(pod):
+            for key in pod.peer_keys:
                 self.waiting_in.setdefault(key, {})[pod.uid] = waiter
         self.queues.put(pod)
 
@@ -127,7 +127,7 @@ class State:
             self.room_changed(Change.CLAIM_ENDED, node)
         for old in displaced:
             if waiter := self.waiters.get(old.pod.uid):
-                waiter.wake_due = waiter.woken = waiter.evicted_for = False
+                waiter.lose_claim()
                 self.queues.activate(waiter.entry, "ClaimDisplaced")
 
     def release(self, uids: Iterable[str]) -> None:
@@ -207,12 +207,7 @@ class State:
         return displaced
 
     def _unindex(self, pod: Pod) -> None:
-        for key in _keys(pod):
+        for key in pod.peer_keys:
             del self.waiting_in[key][pod.uid]
             if not self.waiting_in[key]:
                 del self.waiting_in[key]
-
-
-def _keys(pod: Pod) -> list[str]:
-    keys = [pod.group.key] if pod.group else []
-    return [*keys, pod.controller.uid] if pod.controller else keys

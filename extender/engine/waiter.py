@@ -49,7 +49,7 @@ class Waiter:
     no_shows: int = 0
     scores: Mapping[str, float] = field(default_factory=dict)
     reported: set[str] = field(default_factory=set)  # the reasons of its Events so far
-    evicted_for: bool = False
+    evicts_again_at: float = 0.0  # until then, pods have been evicted for this need
     preemption_obstacle: str | None = None
     nomination: str = ""  # the last nomination for which room was held
     starved: bool = False
@@ -58,3 +58,8 @@ class Waiter:
     @property
     def pod(self) -> Pod:
         return self.entry.pod
+
+    def lose_claim(self) -> None:
+        """Through no fault of its own, so it starts afresh."""
+        self.wake_due = self.woken = False
+        self.evicts_again_at = 0.0

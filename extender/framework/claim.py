@@ -50,5 +50,10 @@ class Claim:
     def committed(self) -> bool:
         return self.stage in (Stage.BINDING, Stage.UNSETTLED, Stage.BOUND)
 
+    @property
+    def paid_for(self) -> bool:
+        """Pods were evicted for it, so a passing fault does not end it."""
+        return self.purpose in (Purpose.EVICTION, Purpose.MOVE, Purpose.NOMINATION)
+
     def yields_to(self, priority: int) -> bool:
         return self.stage is Stage.HELD and self.pod.priority < priority

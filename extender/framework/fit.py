@@ -49,14 +49,14 @@ class Fit:
         cards = room.inventory.cards
         if bool(allocation.cards) != bool(cards and allocation.pod.demand.asks):
             return False
+        alone = {s.uuid for shares in allocation.assignment for s in shares if s.cores == 100}
         for share in allocation.cards:
             i = room.positions.get(share.uuid)
             if i is None or not cards[i].usable or room.slots[i] < share.slots:
                 return False
             if room.memory[i] < share.memory or room.cores[i] < share.cores:
                 return False
-            alone = any(ask.cores == cards[i].cores == 100 for ask in allocation.pod.demand.asks)
-            if alone and share.cores == 100 and room.slots[i] < cards[i].slots:
+            if share.uuid in alone and cards[i].cores == 100 and room.slots[i] < cards[i].slots:
                 return False
         if allocation.cards:
             return self._has_resources(allocation.pod.demand, room)

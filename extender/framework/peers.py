@@ -14,7 +14,7 @@ _COUNTED_KEYS = 256
 
 
 class Peers:
-    """Keyed by `Group.key` or `Controller.uid`. A terminating pod is nobody's peer."""
+    """Keyed by `Group.key` or `Pod.siblings`. A terminating pod is nobody's peer."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -36,12 +36,12 @@ class Peers:
         return self._counts[key].take(nodes.rows)
 
     def add(self, allocation: Allocation) -> None:
-        for key in _keys(allocation):
+        for key in () if allocation.pod.terminating else allocation.pod.peer_keys:
             self._members.setdefault(key, {})[allocation.pod.uid] = allocation
             self._count(key, allocation.node, 1)
 
     def remove(self, allocation: Allocation) -> None:
-        for key in _keys(allocation):
+        for key in () if allocation.pod.terminating else allocation.pod.peer_keys:
             del self._members[key][allocation.pod.uid]
             if not self._members[key]:
                 del self._members[key]
@@ -53,11 +53,3 @@ class Peers:
     def _count(self, key: str, node: str, change: int) -> None:
         if key in self._counts and node in self._table.row_of:
             self._counts[key][self._table.row_of[node]] += change
-
-
-def _keys(allocation: Allocation) -> list[str]:
-    pod = allocation.pod
-    if pod.terminating:
-        return []
-    keys = [pod.group.key] if pod.group else []
-    return [*keys, pod.controller.uid] if pod.controller else keys

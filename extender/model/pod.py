@@ -40,6 +40,11 @@ class Controller(Struct, frozen=True, gc=False):
     uid: str
 
 
+def siblings_key(namespace: str, controller_uid: str) -> str:
+    """A tenant can write any UID, so it must not reach another namespace or a group's key."""
+    return f"owner:{namespace}:{controller_uid}"
+
+
 class Pod(Struct, frozen=True, gc=False):
     uid: str
     namespace: str
@@ -74,6 +79,15 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def siblings(self) -> str | None:
+        """A key for the pods of its controller."""
+        return siblings_key(self.namespace, self.controller.uid) if self.controller else None
+
+    @property
+    def peer_keys(self) -> list[str]:
+        return [key for key in (self.group and self.group.key, self.siblings) if key]
 
     @property
     def terminating(self) -> bool:

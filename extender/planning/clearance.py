@@ -31,18 +31,15 @@ class Clearance:
         return [member for unit in self.units for member in unit.members]
 
 
-def find_clearance(
-    placer: Placer, pods: Sequence[Pod], rules: Rules, promised: Collection[str]
-) -> Search[Clearance | None]:
-    """`promised` are the victims of other plans, whose room is spoken for."""
+def find_clearance(placer: Placer, pods: Sequence[Pod], rules: Rules) -> Search[Clearance | None]:
     pods = sorted(pods, key=largest_first)
     kinds = {kind_of(pod): pod for pod in pods}
     eligible = {}
     for kind, pod in kinds.items():
-        eligible[kind] = yield from _eligible(placer, pod)
+        eligible[kind] = (yield from _eligible(placer, pod)).difference(rules.avoid)
     best = None
     for scope in (yield from _scopes(placer, pods)):
-        attempt = Attempt(placer, rules, promised)
+        attempt = Attempt(placer, rules)
         for kind in kinds:
             nodes = [name for name in scope if name in eligible[kind]]
             if not (yield from attempt.place([p for p in pods if kind_of(p) == kind], nodes)):
@@ -83,9 +80,8 @@ def _scopes(placer: Placer, pods: Sequence[Pod]) -> Search[list[list[str]]]:
 class Attempt:
     """Places pods one by one, each where the victims that it adds cost least."""
 
-    def __init__(self, placer: Placer, rules: Rules, promised: Collection[str]) -> None:
+    def __init__(self, placer: Placer, rules: Rules) -> None:
         self._placer, self._ledger, self._rules = placer, placer.ledger, rules
-        self._promised = promised
         self.placements: list[Allocation] = []
         self.units: list[Unit] = []
         self._gone: set[str] = set()
@@ -160,7 +156,7 @@ class Attempt:
             for uid, each in self._ledger.bound_on(node).items()
             if uid in self._gone
             or uid in victims
-            or uid in self._promised
+            or uid in self._rules.promised
             or self._rules.is_leaving(each.pod)
         )
         for uid, claim in self._ledger.claims_on(node).items():
@@ -172,7 +168,7 @@ class Attempt:
 
     def _unit(self, allocation: Allocation) -> Unit | None:
         pod = allocation.pod
-        if pod.uid in self._gone or pod.uid in self._promised or pod.terminating:
+        if pod.uid in self._gone or pod.terminating:
             return None
         if pod.gang is None:
             return self._rules.unit(self._ledger, allocation)

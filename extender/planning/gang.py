@@ -14,6 +14,7 @@ from extender.model.pod import PROFILE, Pod
 
 # Members that differ in size can fail in a domain whose totals would do. This bounds the tries.
 _MAX_DOMAINS_TRIED = 32
+_MAX_ORDERS_TRIED = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,13 +108,21 @@ class _Planner:
             yield domains == domain
 
     def _fill(self, scope: Mask) -> list[Allocation] | None:
-        planned: list[Allocation] = []
-        rooms: dict[int, Room] = {}
-        for kind, usable in zip(self._kinds, self._usable, strict=True):
-            nodes = self._nodes.take(scope & usable).with_rooms(rooms.values())
-            if not self._place(kind, nodes, rooms, planned):
-                return None
-        return planned
+        """The largest kind goes first. One that is left without room goes first in the next try."""
+        order = list(range(len(self._kinds)))
+        for _ in range(min(len(order), _MAX_ORDERS_TRIED)):
+            planned: list[Allocation] = []
+            rooms: dict[int, Room] = {}
+            for i in order:
+                nodes = self._nodes.take(scope & self._usable[i]).with_rooms(rooms.values())
+                # Of nodes that take as many members, the one with less to spare comes first.
+                nodes = nodes.take(np.argsort(nodes.gpu_free, kind="stable"))
+                if not self._place(self._kinds[i], nodes, rooms, planned):
+                    break
+            else:
+                return planned
+            order.insert(0, order.pop(order.index(i)))
+        return None
 
     def _place(
         self, kind: Kind, nodes: View, rooms: dict[int, Room], planned: list[Allocation]

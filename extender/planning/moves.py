@@ -1,6 +1,6 @@
 """Defragmentation: a clearance whose every victim has somewhere else to go."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from extender.framework.placer import Placer
@@ -22,7 +22,7 @@ class Moves:
 
 
 def find_moves(
-    placer: Placer, pods: Sequence[Pod], rules: Rules, promised: Collection[str], max_moves: int
+    placer: Placer, pods: Sequence[Pod], rules: Rules, max_moves: int
 ) -> Search[Moves | None]:
     has_a_place: dict[Hashable, bool] = {}
     stranded: set[str] = set()
@@ -35,9 +35,7 @@ def find_moves(
         return has_a_place[pod.shape]
 
     for _ in range(_MAX_ATTEMPTS):
-        found = yield from find_clearance(
-            placer, pods, replace(rules, may_evict=may_move), promised
-        )
+        found = yield from find_clearance(placer, pods, replace(rules, may_evict=may_move))
         if found is None or not 0 < len(found.victims) <= max_moves:
             return None
         rehoused: list[Allocation] = []

@@ -1,7 +1,7 @@
 """Who may be evicted, and at what cost."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from extender.framework.ledger import Ledger
@@ -21,6 +21,9 @@ class Rules:
     rank: Callable[[Pod], int]
     now: float
     honour_budgets: bool = True
+    promised: Collection[str] = ()  # other plans' victims, whose room is spoken for
+    spared: Collection[str] = ()  # pods whose eviction has just been refused
+    avoid: Collection[str] = ()  # nodes
 
     def is_leaving(self, pod: Pod) -> bool:
         return pod.leaves_by is not None and self.now < pod.leaves_by + _OVERSTAY
@@ -31,6 +34,8 @@ class Rules:
         members = tuple(ledger.peers.of(gang).values()) if gang else (allocation,)
         for pod in (member.pod for member in members):
             if pod.terminating or pod.uid not in ledger.bound or not self.may_evict(pod):
+                return None
+            if pod.uid in self.promised or pod.uid in self.spared:
                 return None
         budgets: Counter[str] = Counter()
         for pod in (member.pod for member in members):

@@ -15,9 +15,9 @@ class ReplicaSpread(ScorePlugin):
         controller = pod.controller
         if not controller or controller.kind not in _REPLICATED or pod.group:
             return None
-        if not peers.of(controller.uid):
+        if not peers.of(siblings := pod.siblings or ""):
             return None
-        replicas = peers.counts(controller.uid, nodes)
+        replicas = peers.counts(siblings, nodes)
         scores: Floats = 100 / (1 + replicas - replicas.min())
         return scores
 

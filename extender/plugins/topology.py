@@ -59,7 +59,7 @@ class Topology(FilterPlugin, ScorePlugin):
 def _peers(decision: Decision, requiring: str | None = None) -> View:
     """The nodes of the other pods of its group or, failing that, of its controller."""
     pod, ledger = decision.pod, decision.ledger
-    key = pod.group.key if pod.group else pod.controller.uid if pod.controller else ""
+    key = next(iter(pod.peer_keys), "")
     peers = ledger.peers.of(key)
     if requiring is None and pod.uid not in peers:
         cluster = ledger.cluster()
