@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench fuzz lock
 
 demo: $(VENV)/.sandbox
 	$(BIN)/kubestow demo
@@ -21,6 +21,12 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.sandbox
 	$(BIN)/kubestow bench all $(if $(TRACES),--traces $(TRACES))
 
+fuzz: $(VENV)/.dev
+	$(INSTALL) atheris
+	for target in quantity duration register scores devices; do \
+		$(BIN)/python -m tests.fuzz $$target 20 || exit 1; \
+	done
+
 # Needs uv.
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
@@ -29,4 +35,5 @@ lock:
 $(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml requirements.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[$*]'
+	$(BIN)/python -m compileall -q extender
 	touch $@

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 
@@ -28,37 +27,31 @@ class FilterAnswer:
 
 
 class Candidates:
-    """The nodes of one call."""
+    """The nodes of one call, in the table's order: kube-scheduler's own varies."""
 
     def __init__(self, ledger: Ledger, names: Sequence[str]) -> None:
-        self._table = ledger.table
-        self.names = names
+        table, self.names = ledger.table, names
+        rows = table.rows_of(names)
         self.unknown: list[str] = []
+        if rows.min(initial=0) < 0:
+            self.unknown = [names[i] for i in (rows < 0).nonzero()[0].tolist()]
+            rows = rows[rows >= 0]
+        self._offered = np.zeros(table.capacity, np.bool_)
+        self._offered[rows] = True
+        self.nodes = View(table, self._offered.nonzero()[0])
+
+    @cached_property
+    def bits(self) -> bytes:
+        return np.packbits(self._offered).tobytes()
 
     @cached_property
     def fingerprint(self) -> Hashable:
-        """The same in any order: kube-scheduler filters nodes in parallel."""
-        return len(self.names), sum(map(hash, self.names))
-
-    @cached_property
-    def nodes(self) -> View:
-        if self.names is self._table.names:
-            return View(self._table, self._table.rows)
-        found = map(self._table.row_of.get, self.names, repeat(-1))
-        rows = np.fromiter(found, np.int64, len(self.names))
-        if rows.min(initial=0) < 0:
-            self.unknown = [self.names[i] for i in (rows < 0).nonzero()[0].tolist()]
-            rows = rows[rows >= 0]
-        return View(self._table, rows)
+        return self.nodes.table.generation, self.bits, frozenset(self.unknown)
 
     def reasons(self, verdict: Verdict) -> dict[str, str]:
         texts = ["", *(refusal.text for refusal in verdict.refusals)]
-        known = [node.name for node in self.nodes] if self.unknown else self.names
-        reasons = {
-            name: texts[code]
-            for name, code in zip(known, verdict.codes.tolist(), strict=True)
-            if code
-        }
+        codes = zip(self.nodes, verdict.codes.tolist(), strict=True)
+        reasons = {node.name: texts[code] for node, code in codes if code}
         return reasons | dict.fromkeys(self.unknown, UNKNOWN_NODE.text)
 
 
@@ -77,9 +70,7 @@ class Refusals:
         if isinstance(why, Refusal):
             key: Hashable = offered.fingerprint, why
             return key, self._keep(key, lambda: dict.fromkeys(offered.names, why.text))
-        codes = np.zeros(offered.nodes.table.capacity, np.int16)
-        codes[offered.nodes.rows] = why.codes
-        key = offered.fingerprint, tuple(why.counts()), hash(codes.tobytes())
+        key = offered.fingerprint, tuple(why.counts()), hash(why.codes.tobytes())
         return key, self._keep(key, lambda: offered.reasons(why))
 
     def _keep(self, key: Hashable, reasons: Callable[[], dict[str, str]]) -> FilterAnswer:

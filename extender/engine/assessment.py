@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from extender.engine.state import State
 from extender.framework.arrays import Mask
 from extender.framework.plugin import Decision
@@ -21,9 +19,18 @@ class Assessment:
 
 
 def assess(
-    state: State, pod: Pod, nodes: View, *, planning: bool = False, allowed: Mask | None = None
+    state: State,
+    pod: Pod,
+    nodes: View,
+    *,
+    planning: bool = False,
+    allowed: Mask | None = None,
+    hurry: bool = False,
 ) -> Assessment:
-    """Lower priorities' claims are taken only when there is no other room."""
+    """Lower priorities' claims are taken only when there is no other room.
+
+    In a `hurry`, the verdict gives true reasons only when no node fits.
+    """
     waiting = len(state.waiting_in.get(pod.group.key, ())) if pod.group else 1
     decision = state.placer.begin(pod, waiting=max(waiting, 1))
     if own := state.ledger.claims.get(pod.uid):
@@ -32,9 +39,12 @@ def assess(
     def judge(view: View) -> Assessment:
         verdict = state.placer.filter(decision, view, planning=planning)
         passed = verdict.passed if allowed is None else verdict.passed & allowed
-        fitting = view if np.count_nonzero(passed) == len(view) else view.take(passed)
-        return Assessment(decision, view, verdict, fitting)
+        return Assessment(decision, view, verdict, view.take(passed))
 
+    if hurry:
+        verdict = state.placer.glance(decision, nodes)
+        if len(fitting := nodes.take(verdict.passed)):
+            return Assessment(decision, nodes, verdict, fitting)
     first = judge(nodes)
     if len(first.fitting):
         return first

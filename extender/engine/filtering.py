@@ -50,7 +50,7 @@ class Filtering:
         claim = state.ledger.claims.get(pod.uid)
         if claim is None and (answer := self._refused_before(waiter, offered)):
             return answer
-        if claim and list(names[:2]) == [pod.nominated_node] and claim.node != pod.nominated_node:
+        if claim and len(names) == 1 and claim.node != pod.nominated_node == names[0]:
             # kube-scheduler tries a nominated node alone, and asks again with all of them.
             return FilterAnswer(unresolvable={pod.nominated_node: "room is claimed elsewhere"})
         if claim is None:
@@ -114,7 +114,7 @@ class Filtering:
         pinned = claim is not None and claim.paid_for
         if claim and (pinned or not advising) and self._can_adopt(claim, pod, offered):
             return self._give(claim)
-        found = assess(state, pod, offered.nodes)
+        found = assess(state, pod, offered.nodes, hurry=not advising)
         if not len(found.fitting):
             return found.verdict
         if advising and len(found.fitting) > 1:
@@ -191,5 +191,5 @@ class Filtering:
 
     def _record(self, waiter: Waiter, offered: Candidates) -> Offer:
         state = self._state
-        waiter.offer = Offer.of(offered.nodes, state.queues.move_request_cycle, state.clock())
+        waiter.offer = Offer(offered.bits, state.queues.move_request_cycle, state.clock())
         return waiter.offer

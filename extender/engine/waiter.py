@@ -19,12 +19,6 @@ class Offer:
     cycle: int
     time: float
 
-    @staticmethod
-    def of(nodes: View, cycle: int, time: float) -> "Offer":
-        rows = np.zeros(nodes.table.capacity, np.bool_)
-        rows[nodes.rows] = True
-        return Offer(np.packbits(rows).tobytes(), cycle, time)
-
     def has(self, row: int) -> bool:
         return row >> 3 < len(self.bits) and bool(self.bits[row >> 3] & 0x80 >> (row & 7))
 

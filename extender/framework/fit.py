@@ -1,6 +1,7 @@
 """Whether a pod has room on a node. No profile can switch this off."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from extender.model.refusal import Change, Refusal
 
 OUTSIDE_POOL = Refusal("NodePool", "node is outside kubestow's nodeSelector", Change.NODES)
 UNPUBLISHED = Refusal("NodeResources", "no node has a resource that the pod asks for", Change.NODES)
+_NO_ROOM = Refusal("NodeResources", "no room")
+
+_QUICKER_ONE_BY_ONE = 12
 
 
 class Fit:
@@ -25,6 +29,7 @@ class Fit:
         self._ignored = frozenset(ignored)
         self._refusals: list[Refusal] = []
         self._codes = RowCache(np.int64)
+        self._lacks = RowCache(np.int64)
         self._copies = RowCache(np.int64, keys=64)
 
     def verdict(self, demand: Demand, nodes: View) -> Verdict:
@@ -32,6 +37,10 @@ class Fit:
         key = (demand, len(nodes.table.free))
         codes = self._codes.get(key, nodes, lambda changed: self._judge(demand, changed))
         return Verdict(codes, self._refusals[:])
+
+    def glance(self, demand: Demand, nodes: View) -> Verdict:
+        """The same nodes pass as in `verdict`, and all others get one reason."""
+        return Verdict(self._lacks.get(demand, nodes, partial(self._lack, demand)), [_NO_ROOM])
 
     def copies(self, demand: Demand, nodes: View) -> Ints:
         """How many such pods each node has room for. With several GPU containers, at most."""
@@ -68,6 +77,16 @@ class Fit:
             if free.get(name, 0) < amount and name not in self._ignored:
                 return False
         return True
+
+    def _lack(self, demand: Demand, nodes: View) -> Sequence[bool] | Mask:
+        if len(nodes) > _QUICKER_ONE_BY_ONE:
+            return ~self.verdict(demand, nodes).passed
+        ledger = self._ledger
+        return [
+            not (ledger.in_pool(room.node) and self._has_resources(demand, room))
+            or ledger.adapters[room.adapter].assign(demand, room) is None
+            for room in map(nodes.room, range(len(nodes)))
+        ]
 
     def _judge(self, demand: Demand, nodes: View) -> Ints:
         verdict = Verdict(np.zeros(len(nodes), np.int64), self._refusals)

@@ -90,6 +90,12 @@ class Placer:
         self._run_filters(decision, nodes, verdict)
         return verdict
 
+    def glance(self, decision: Decision, nodes: View) -> Verdict:
+        """As `filter`, but quicker, since it does not tell one lack of room from another."""
+        verdict = self.fit.glance(decision.pod.demand, nodes)
+        self._run_filters(decision, nodes, verdict)
+        return verdict
+
     def eligible(self, decision: Decision, nodes: View) -> Mask:
         """The nodes that would do if they had room."""
         verdict = self.matcher.verdict(decision.pod, nodes)

@@ -1,11 +1,14 @@
 """Every room, mirrored into arrays with a row for each node."""
 
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.framework.arrays import Ints
+from extender.framework.node_names import NameIndex, NodeNames
 from extender.framework.room import Room
 
 _NODE_COLUMNS = (
@@ -49,6 +52,8 @@ class Table:
         self._spare_rows: list[int] = []
         self._rows: Ints | None = None
         self._names: tuple[str, ...] | None = None
+        self._index: NameIndex | None = None
+        self.generation = 0  # rises whenever a node comes or goes
 
     @property
     def rows(self) -> Ints:
@@ -63,17 +68,29 @@ class Table:
             self._names = tuple(self.rooms[row].node.name for row in self.rows.tolist())
         return self._names
 
+    def rows_of(self, names: Sequence[str]) -> Ints:
+        """-1 for a node that is not here."""
+        if names is self._names:
+            return self.rows
+        if not isinstance(names, NodeNames):
+            return np.fromiter(map(self.row_of.get, names, repeat(-1)), np.int64, len(names))
+        self._index = self._index or NameIndex(self.names, self.rows)
+        rows = self._index.rows(names)
+        missed = (rows < 0).nonzero()[0]
+        rows[missed] = [self.row_of.get(name, -1) for name in names.at(missed)]
+        return rows
+
     def row_for(self, name: str) -> int:
         if name not in self.row_of:
             self.row_of[name] = self._spare_rows.pop() if self._spare_rows else len(self.row_of)
-            self._rows = self._names = None
+            self._nodes_changed()
         return self.row_of[name]
 
     def drop(self, name: str) -> None:
         row = self.row_of.pop(name)
         del self.rooms[row]
         self._spare_rows.append(row)
-        self._rows = self._names = None
+        self._nodes_changed()
 
     def put(self, room: Room, *, outside: bool) -> None:
         """Write a new or changed node."""
@@ -113,6 +130,10 @@ class Table:
             columns["free_memory"][row, :cards] = room.memory
             columns["free_cores"][row, :cards] = room.cores
             columns["free_slots"][row, :cards] = room.slots
+
+    def _nodes_changed(self) -> None:
+        self._rows = self._names = self._index = None
+        self.generation += 1
 
     def _model_id(self, model: str) -> int:
         if model not in self.models:

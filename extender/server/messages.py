@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
+from extender.framework.node_names import NodeNames
 from extender.model import wire
 
 _NAME = r"\A[A-Za-z0-9][-A-Za-z0-9._:]{0,252}\Z"
@@ -27,6 +28,8 @@ class _Node(Struct):
 
 
 _decode_node = msgspec.json.Decoder(_Node).decode
+_decode_names = msgspec.json.Decoder(list[str] | None).decode
+_NULL = Raw(b"null")
 
 
 class _PodArgs(Struct, rename="pascal"):
@@ -40,19 +43,28 @@ class _PodArgs(Struct, rename="pascal"):
 
 class ExtenderArgs(_PodArgs):
     nodes: _NodeList | None = None
-    node_names: list[str] | None = None
+    node_names: Raw = _NULL
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.nodes is None and self.node_names is None:
-            raise ValueError("one of `NodeNames` and `Nodes` is needed")
+    def offered(self) -> tuple[Sequence[str], dict[str, Raw] | None]:
+        """The nodes' names and, if they came whole, the nodes."""
+        document = bytes(self.node_names)
+        try:
+            names = NodeNames.of(document) or _decode_names(document)
+        except msgspec.ValidationError as error:
+            cause, _, index = str(error).removesuffix("`").partition(" - at `$")
+            raise msgspec.ValidationError(f"{cause} - at `$.NodeNames{index}`") from None
+        if names is not None:
+            return names, None
+        if self.nodes is None:
+            raise msgspec.ValidationError("one of `NodeNames` and `Nodes` is needed")
+        whole = self._whole_nodes(self.nodes)
+        return list(whole), whole
 
-    def whole_nodes(self) -> dict[str, Raw] | None:
-        """By name, and untouched, so that they can be sent back with nothing lost."""
-        if self.nodes is None or self.node_names is not None:
-            return None
+    @staticmethod
+    def _whole_nodes(listed: _NodeList) -> dict[str, Raw]:
+        """Untouched, so that they can be sent back with nothing lost."""
         nodes = {}
-        for i, item in enumerate(self.nodes.items or ()):
+        for i, item in enumerate(listed.items or ()):
             try:
                 nodes[_decode_node(item).metadata.name] = item
             except msgspec.ValidationError as error:

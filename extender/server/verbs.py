@@ -97,8 +97,8 @@ class _Verbs:
         self._engine, self._binder = service.engine, service.binder
 
     async def filter(self, args: messages.ExtenderArgs) -> Answer:
-        pod, whole = read_pod(args.pod), args.whole_nodes()
-        answer = self._engine.filter(pod, args.node_names or list(whole or ()))
+        pod, (names, whole) = read_pod(args.pod), args.offered()
+        answer = self._engine.filter(pod, names)
         log.debug("filtered", pod=pod.key, passed=len(answer.passed))
         result = messages.FilterResult(None, answer.passed, answer.resolvable, answer.unresolvable)
         if whole is not None:
@@ -110,7 +110,7 @@ class _Verbs:
         return body, "passed" if answer.passed else "refused"
 
     async def prioritize(self, args: messages.ExtenderArgs) -> Answer:
-        names = args.node_names or list(args.whole_nodes() or ())
+        names, _ = args.offered()
         scores = self._engine.prioritize(read_pod(args.pod), names)
         return _encode([messages.HostPriority(*each) for each in scores.items()]), "scored"
 

@@ -112,7 +112,7 @@ async def test_a_bad_request_gets_a_400_that_names_the_field(stow):
     for verb, body, named in [
         ("filter", b"", "truncated"),
         ("filter", b'{"Pod": nope}', "malformed"),
-        ("filter", b'{"NodeNames": ["\xff"]}', "UTF-8"),
+        ("filter", b'{"Pod": {"metadata": {"name": "\xff"}}}', "UTF-8"),
         ("filter", b'{"x": ' + b"[" * 100_000, "recursion"),
         ("filter", [], "Expected `object`"),
         ("filter", {"NodeNames": []}, "`Pod`"),

@@ -16,12 +16,20 @@ from aiohttp import web
 
 from extender.bench.load.synthetic import NEVER_FITS
 from extender.clients.api import Api, ApiError, connect
+from extender.devices.refusals import NO_MEMORY
+from extender.model import wire
 from extender.runtime import paths
 from extender.server.listening import Address, listening
-from extender.server.messages import BindingArgs, ExtenderArgs, FilterResult
+from extender.server.messages import BindingArgs, FilterResult
 from extender.server.verbs import MAX_BODY
 
-_decode_filter = msgspec.json.Decoder(ExtenderArgs).decode
+
+class _FilterArgs(msgspec.Struct, rename="pascal"):
+    pod: wire.Pod
+    node_names: list[str]
+
+
+_decode_filter = msgspec.json.Decoder(_FilterArgs).decode
 _decode_bind = msgspec.json.Decoder(BindingArgs).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -34,7 +42,7 @@ class _Verbs:
 
     async def filter(self, request: web.Request) -> web.Response:
         args = _decode_filter(await request.read())
-        names = args.node_names or []
+        names = args.node_names
         if NEVER_FITS in (args.pod.metadata.labels or {}):
             return _answer(self._refusal(names))
         return _answer(_encode(FilterResult(None, [names[next(self._turns) % len(names)]])))
@@ -57,7 +65,7 @@ class _Verbs:
     def _refusal(self, names: list[str]) -> bytes:
         """It names every node, as a real one must, but is encoded only once."""
         if len(names) not in self._refusals:
-            reasons = dict.fromkeys(names, "no card has enough memory")
+            reasons = dict.fromkeys(names, NO_MEMORY.text)
             self._refusals[len(names)] = _encode(FilterResult(None, [], {}, reasons))
         return self._refusals[len(names)]
 
