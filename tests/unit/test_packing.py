@@ -95,9 +95,32 @@ def test_a_pod_without_gpus_does_not_strand_cards(resource, unit):
     def amount(number):
         return {resource: f"{number}{unit}"}
 
-    cluster = Scoring(Packing, node("lean", 2, **amount(20)), node("rich", 4, **amount(64)))
+    cluster = Scoring(Packing, node("lean", 3, **amount(30)), node("rich", 5, **amount(74)))
+    for name in ("lean", "rich"):
+        cluster.place(pod(gpus=1, **amount(10)), on=name)
     cluster.learn([pod(gpus=1, **amount(10))])
     assert cluster.place(pod(**amount(16))).node == "rich"
+
+
+@pytest.mark.parametrize(("idle", "opens_one"), [(2, False), (200, True)])
+def test_only_a_plenty_of_idle_nodes_is_broken_into_to_avoid_stranding(idle, opens_one):
+    cluster = Scoring(Packing, *(node(f"n{i}", 8, cpu="96") for i in range(idle + 1)))
+    cluster.place(first := pod(gpus=1, cpu="12"), on="n0")
+    cluster.learn([first])
+    assert (cluster.place(pod(gpus=1, cpu="40")).node != "n0") == opens_one
+
+
+def test_stranding_counts_for_less_where_pods_leave_and_gpus_are_to_spare():
+    def cost_of_stranding(running, seen):
+        cluster = Scoring(Packing, node("lean", 2, cpu="20"), node("rest", 16, cpu="500"))
+        cluster.place(pod(gpus=1, cpu="10"), on="lean")
+        cluster.place(pod(gpus=running - 1), on="rest")
+        cluster.learn(pod(gpus=1, cpu="10") for _ in range(seen))
+        return 20 * (50 - cluster.scores(pod(cpu="10"))["lean"]) - 1
+
+    assert cost_of_stranding(running=2, seen=2) == pytest.approx(1000)
+    assert cost_of_stranding(running=2, seen=500) == pytest.approx(100)
+    assert cost_of_stranding(running=17, seen=500) == pytest.approx(1000 * (17 / 18) ** 4)
 
 
 @pytest.mark.parametrize(

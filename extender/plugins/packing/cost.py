@@ -81,7 +81,7 @@ def _stranded(prices: Prices, usable: Floats, cpu: Ints, memory: Ints) -> Floats
     if prices.memory_per_gpu:
         fed = np.minimum(fed, memory / prices.memory_per_gpu)
     short = usable - fed
-    stranded: Floats = short * short / np.maximum(usable, 1)
+    stranded: Floats = prices.pressure * short * short / np.maximum(usable, 1)
     return stranded
 
 

@@ -8,7 +8,7 @@ from heapq import nlargest
 
 import numpy as np
 
-from extender.framework import Floats, Ints, Mask
+from extender.framework import Floats, GpuAsk, Ints, Mask
 from extender.plugins.packing.cutting_stock import CARD, share_worth
 from extender.plugins.packing.mix import Reach, Shape
 from extender.plugins.packing.supply import CardKind, Supply
@@ -20,7 +20,14 @@ _IDLE_NODE_PRICE = 0.2
 _IDLE_NODE_FLOOR = 0.004
 # Pods leave, so some of what is taken counts as supply. In a full cluster it is all there is.
 _TURNOVER = 0.05
+_LEAST_PRESSURE = 0.1
+# For each GPU of the last idle node of a kind, up to so many GPUs.
+_LAST_NODE_PRICE = 0.5
+_MAX_RESERVED_CARDS = 8
+# DaemonSets leave a pod about this much of a node's CPU and memory.
+_USABLE_HOST = 0.9
 _MAX_LOAD = 2.0
+_MAX_NODE_KINDS = 4
 _MAX_REACHES = 32
 _MAX_LARGE_SHAPES = 24
 
@@ -38,6 +45,8 @@ class Prices:
     # What GPU pods ask of the host for each thousandth of a card.
     cpu_per_gpu: float = 0.0
     memory_per_gpu: float = 0.0
+    # How much of a stranded GPU counts as waste.
+    pressure: float = 1.0
     # By row: the surcharge on GPUs that pods with nowhere else to go will want.
     scarcity: Floats = field(default_factory=lambda: np.zeros(1))
     # [row, large shape]: what an idle node earns while it has the shape's CPU and memory free.
@@ -56,14 +65,20 @@ def solve(mix: Mapping[Shape, float], supply: Supply) -> Prices:
     mix = {shape: mix[shape] for shape in demand}
     within = cache(supply.within)
     large = nlargest(_MAX_LARGE_SHAPES, filter(_is_large, demand), key=demand.__getitem__)
+    fillers, confinement = _node_fillers(supply), _confinement(demand, supply, within)
+    # Pods that may never come yield to those that are known to have nowhere else to go.
+    reserve = _reserve(fillers, supply) * max(1 - confinement.max(), 0)
+    idle_worth = np.hstack([_idle_worth(large, demand, supply, within), reserve])
+    large += fillers
     worth, kind_memory = _worth_by_kind(mix, list(kinds))
     return Prices(
         share_worth=worth,
         kind_memory=kind_memory,
         cpu_per_gpu=sum(shape.cpu * weight for shape, weight in mix.items()) / total,
         memory_per_gpu=sum(shape.memory * weight for shape, weight in mix.items()) / total,
-        scarcity=_by_row(_scarcity(demand, supply, within), supply),
-        idle_worth=_by_row(_idle_worth(large, demand, supply, within), supply),
+        pressure=_pressure(total, supply),
+        scarcity=_by_row(_SCARCITY_PRICE * confinement, supply),
+        idle_worth=_by_row(idle_worth, supply),
         large_cpu=np.array([shape.cpu for shape in large], np.int64),
         large_memory=np.array([shape.memory for shape in large], np.int64),
     )
@@ -110,7 +125,15 @@ def _worth_by_kind(mix: Mapping[Shape, float], kinds: list[CardKind]) -> tuple[F
     return worth, np.array([kind.memory for kind in kinds[:-1]], np.int64)
 
 
-def _scarcity(
+def _pressure(asked_lately: float, supply: Supply) -> float:
+    """A stranded GPU is missed only in a cluster that is nearly full, or that is filling up."""
+    capacity = supply.total.gpu.sum()
+    used = capacity - supply.free.gpu.sum()
+    filling, full = used / asked_lately, (used / capacity) ** 4
+    return float(np.clip(max(filling, full), _LEAST_PRESSURE, 1))
+
+
+def _confinement(
     demand: Mapping[Shape, float], supply: Supply, within: Callable[[Reach], Mask]
 ) -> Floats:
     confined: dict[Reach, float] = defaultdict(float)
@@ -123,7 +146,28 @@ def _scarcity(
         if not allowed.all():
             free, total = supply.free.gpu[allowed].sum(), supply.total.gpu[allowed].sum()
             load[allowed] += _load(confined[reach], free, total, supply)
-    return _SCARCITY_PRICE * np.minimum(load, _MAX_LOAD)
+    return np.minimum(load, _MAX_LOAD)
+
+
+def _node_fillers(supply: Supply) -> list[Shape]:
+    """For each of the largest kinds of node, a pod that would take it whole."""
+    total = supply.total
+    kinds = set(zip(total.idle.tolist(), total.cpu.tolist(), total.memory.tolist(), strict=True))
+    return [
+        Shape((GpuAsk(cards),), int(_USABLE_HOST * cpu), int(_USABLE_HOST * memory), Reach())
+        for cards, cpu, memory in nlargest(_MAX_NODE_KINDS, kinds)
+        if cards > 1
+    ]
+
+
+def _reserve(fillers: list[Shape], supply: Supply) -> Floats:
+    """Keeps the last idle nodes whole: once a large pod has come, it is too late for that."""
+    worth = np.zeros((len(supply.rows), len(fillers)))
+    for i, shape in enumerate(fillers):
+        size = cards, _, _ = _cards(shape), shape.cpu, shape.memory
+        price = _LAST_NODE_PRICE * CARD * min(cards, _MAX_RESERVED_CARDS)
+        worth[supply.total.copies(*size) > 0, i] = price / max(supply.free.copies(*size).sum(), 1)
+    return worth
 
 
 def _idle_worth(
