@@ -44,7 +44,7 @@ def latency(
 def parked(
     nodes: Nodes = 200,
     waiting: Parked = 1000,
-    pods: NewPods = 50,
+    pods: NewPods = 100,
     rounds: Rounds = 3,
     kubernetes: Kubernetes = "1.34",
     as_json: Json = False,

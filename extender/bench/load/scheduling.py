@@ -23,24 +23,39 @@ async def throughput(say: Say, *, kubernetes: str, nodes: int, pods: int, rounds
         Aim("Whole GPUs, over stock", _ratio(whole, "pods_per_s", STOCK), "at least", 1),
         Aim("Shares, over the null extender", _ratio(shares, "pods_per_s", NULL), "at least", 0.5),
     ]
-    rows: list[dict[str, Cell]] = [
-        {"pods": kind, **{key: cell for key, cell in row.items() if not key.startswith("bind")}}
-        for kind, findings in (("whole", whole), ("shares", shares))
-        for row in findings.rows
-    ]
-    notes = list(dict.fromkeys([*whole.notes, *shares.notes, "Stock scores all nodes."]))
-    return Findings(whole.title, rows, aims, notes)
+    runs = {"whole": whole, "shares": shares}
+    return _together("pods", runs, aims, omit="bind", note="Stock scores all nodes.")
 
 
 async def parked(
     say: Say, *, kubernetes: str, nodes: int, waiting: int, pods: int, rounds: int
 ) -> Findings:
     shape = replace(WORKLOADS["parked"], nodes=nodes, pods=pods, parked=waiting)
-    findings = await _measure(say, shape, kubernetes, rounds)
-    ratio = _ratio(findings, "bind_p50_ms", NULL)
-    return replace(
-        findings, aims=[Aim("Time to bind, over the null extender's", ratio, "at most", 1.5)]
+    runs = {
+        profile: await _measure(say, replace(shape, profile=profile), kubernetes, rounds)
+        for profile in ("default", "low-latency")
+    }
+    aims = [
+        Aim(f"Time to bind over null, {name}", _ratio(each, "bind_p50_ms", NULL), "at most", 1.5)
+        for name, each in runs.items()
+    ]
+    why = (
+        "The null extender spreads pods, as low-latency does. Each node that the default profile "
+        "fills changes kube-scheduler's message, which it then writes to every parked pod."
     )
+    return _together("profile", runs, aims, omit="pods_per_s", note=why)
+
+
+def _together(
+    column: str, runs: dict[str, Findings], aims: list[Aim], *, omit: str, note: str
+) -> Findings:
+    rows: list[dict[str, Cell]] = [
+        {column: name, **{key: cell for key, cell in row.items() if not key.startswith(omit)}}
+        for name, findings in runs.items()
+        for row in findings.rows
+    ]
+    notes = dict.fromkeys(each for findings in runs.values() for each in findings.notes)
+    return Findings(next(iter(runs.values())).title, rows, aims, [*notes, note])
 
 
 async def _measure(say: Say, shape: Shape, kubernetes: str, rounds: int) -> Findings:

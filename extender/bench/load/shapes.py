@@ -5,7 +5,7 @@ from typing import Literal
 
 from extender.bench.load import synthetic
 from extender.bench.load.findings import BenchError
-from extender.model.pod import PREFERRED_TOPOLOGY
+from extender.model.pod import PREFERRED_TOPOLOGY, PROFILE
 from extender.sandbox.kubelet import PREALLOCATED, RUN_SECONDS
 from extender.workloads import manifests
 from extender.workloads.generator import RACK_LABEL
@@ -28,6 +28,7 @@ class Shape:
     kind: Literal["whole", "shares", "gangs", "churn"] = "whole"
     parked: int = 0
     rate: float = 0  # arrivals a second; 0 for a backlog that waits when the scheduler starts
+    profile: str | None = None  # of the new pods
 
     @property
     def needs_kubelet(self) -> bool:
@@ -77,6 +78,8 @@ class Shape:
 
     def _new_pod(self, run: str, number: int, notes: dict[str, str]) -> Manifest:
         labels = {RUN_LABEL: run}
+        if self.profile:
+            notes[PROFILE] = self.profile
         if self.kind == "gangs":
             labels[GROUP_LABEL] = f"{run}-gang-{number // _GANG}"
             notes |= {GROUP_SIZE: str(_GANG), PREFERRED_TOPOLOGY: RACK_LABEL}

@@ -25,7 +25,6 @@ from extender.plugins.packing.supply import Supply
 _WASTE_PER_POINT = 20
 # Supply changes faster in a small cluster, so it is priced after fewer pods.
 _FEWEST_PODS_BETWEEN_SOLVES = 128
-_MOST_PODS_BETWEEN_SOLVES = 512
 _SECONDS_BETWEEN_NODE_CHECKS = 60
 
 
@@ -54,7 +53,7 @@ class Packing(ScorePlugin):
             self._mix.add(shape_of(pod))
 
     def work(self, cluster: View, now: float) -> Solve | None:
-        interval = min(max(len(cluster), _FEWEST_PODS_BETWEEN_SOLVES), _MOST_PODS_BETWEEN_SOLVES)
+        interval = max(len(cluster) // 2, _FEWEST_PODS_BETWEEN_SOLVES)
         if not (self._mix.has_news(interval) or self._outdated(cluster, now)):
             return None
         self._priced_nodes = _fingerprint(cluster)
