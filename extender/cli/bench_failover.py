@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.measuring import Json, Kubernetes, Rounds, report
+from extender.cli.measuring import Json, Rounds, report
+from extender.cli.options import Kubernetes
 
 
 def failover(

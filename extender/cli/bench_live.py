@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.measuring import Json, Kubernetes, Nodes, Rounds, progress, report, show
+from extender.cli.measuring import Json, Nodes, Rounds, progress, report, show
+from extender.cli.options import Kubernetes
 
 BoundPods = Annotated[int, typer.Option(min=10, max=500_000, help="How many bound pods.")]
 NewPods = Annotated[int, typer.Option(min=2, max=50_000, help="New pods in each run.")]

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from extender.cli.measuring import Json, Kubernetes, Rounds, report
-from extender.cli.options import Config
+from extender.cli.measuring import Json, Rounds, report
+from extender.cli.options import Config, Kubernetes
 
 _VERBS_RATE = 50.0
 

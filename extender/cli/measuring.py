@@ -17,7 +17,6 @@ _INTERRUPTED = 130
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 Rounds = Annotated[int, typer.Option(min=1, max=25, help="Runs of each kind, for the medians.")]
 Nodes = Annotated[int, typer.Option(min=1, max=10_000, help="How many nodes.")]
-Kubernetes = Annotated[str, typer.Option(help="The minor version, 1.30 to 1.34.")]
 
 
 @contextmanager

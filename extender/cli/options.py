@@ -17,3 +17,11 @@ Kubeconfig = Annotated[
     ),
 ]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
+Kubernetes = Annotated[str, typer.Option(help="The minor version, 1.30 to 1.34.")]
+Binaries = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="KUBESTOW_BINARIES",
+        help="A folder with etcd, kubectl and the Kubernetes servers, instead of conda-forge.",
+    ),
+]

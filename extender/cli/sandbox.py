@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from extender.cli.options import Binaries, Kubernetes
+
 if TYPE_CHECKING:
     from extender.sandbox import Kubestow, Sandbox
 
@@ -18,14 +20,8 @@ _RACKS = {"topology": {"levels": ["topology.kubernetes.io/zone", "example.com/ra
 
 def sandbox(
     nodes: Annotated[int, typer.Option(min=0, max=5000, help="How many GPU nodes to make.")] = 6,
-    kubernetes: Annotated[str, typer.Option(help="The minor version, 1.30 to 1.34.")] = "1.34",
-    binaries: Annotated[
-        Path | None,
-        typer.Option(
-            envvar="KUBESTOW_BINARIES",
-            help="A folder with etcd, kubectl and the Kubernetes servers, instead of conda-forge.",
-        ),
-    ] = None,
+    kubernetes: Kubernetes = "1.34",
+    binaries: Binaries = None,
     config: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="The extender's configuration.")
     ] = None,
