@@ -85,10 +85,13 @@ class NameIndex:
     def rows(self, names: NodeNames) -> Ints:
         """-1 for a name that is unknown, or that lost its slot to another: look those up singly."""
         document = names.document + bytes(_MAX_WIDTH)
-        words = []
-        for i, masks in enumerate(self._masks):
-            at_each_byte = np.ndarray(len(names.document), np.uint64, document, i * _WORD, (1,))
-            words.append(at_each_byte[names.starts] & masks.take(names.lengths, mode="clip"))
+        width = _WORD * len(self._masks)
+        at_each_byte = np.ndarray(len(names.document), f"V{width}", document, 0, (1,))
+        padded = at_each_byte[names.starts].view(np.uint64).reshape(len(names), -1)
+        words = [
+            column & masks.take(names.lengths, mode="clip")
+            for column, masks in zip(padded.T, self._masks, strict=True)
+        ]
         entries = self._slots.take(_slots(words)).astype(np.int64)
         for given, known in zip(words, self._words, strict=True):
             entries[given != known.take(entries)] = 0
