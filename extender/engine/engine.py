@@ -48,7 +48,7 @@ class Engine:
         profiles = build_profiles(settings)
         self.state = state = State(settings, profiles, clock, random, emit, meter or Meter())
         self.gangs = gangs = Gangs(state)
-        self.plans = plans = Plans(state)
+        self.plans = plans = Plans(state, gangs)
         self.defrag = Defrag(state, gangs, plans)
         self._preemption = preemption = Preemption(state, gangs, plans)
         self._reservations = reservations = Reservations(state)
@@ -151,7 +151,7 @@ class Engine:
         for key in list(self.gangs.by_key):
             self.gangs.abort(key, "lost its scheduler", back_off=False)
         self.gangs.by_key.clear()
-        self.plans.runs.clear()
+        self.plans.pause()
         while search := state.searches.peek():
             state.searches.discard(search[0])
             search[1].close()

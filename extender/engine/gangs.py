@@ -129,7 +129,7 @@ class Gangs:
         """The gang's members or its size have changed."""
         if gang := self.by_key.get(key):
             gang.refused = None
-            if gang.roll and lost in gang.roll.members:
+            if gang.roll and (lost in gang.roll.members or self._falls_short(key, gang.roll)):
                 self.abort(key, "lost a member", back_off=False)
             if not gang.roll:
                 self._state.reconsider(self._state.waiting_in.get(key, {}).values(), "GroupChanged")
@@ -262,3 +262,8 @@ class Gangs:
 
     def _intact(self, roll: Roll) -> bool:
         return roll.members.keys() <= self._state.ledger.claims.keys()
+
+    def _falls_short(self, key: str, roll: Roll) -> bool:
+        """The roll was to complete a gang whose running members have since become fewer."""
+        roster = self.rosters.of(key)
+        return isinstance(roster, Refusal) or roster.needed > len(roll.members)

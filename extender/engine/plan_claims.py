@@ -37,9 +37,18 @@ def claims_for(
             return None
     if running and len(waiters) < len(plan.placements):
         return None
+    destinations = {each.uid: each.destination for each in plan.victims if each.destination}
+    for pod in (each.pod for each in running if each.pod.uid in destinations):
+        if not _may_go_to(state, pod, destinations[pod.uid]):
+            return None
     if len(running) == len(victims) and _fit_already(state, waiters):
         return None
     return _room_claims(state, plan, [w.pod for w in waiters], rules, victims.union(rules.promised))
+
+
+def _may_go_to(state: State, pod: Pod, node: str) -> bool:
+    placer, nodes = state.placer, state.ledger.view([node])
+    return not placer.problem(pod) and bool(placer.eligible(placer.begin(pod), nodes).any())
 
 
 def _fit_already(state: State, waiters: Sequence[Waiter]) -> bool:
@@ -60,7 +69,7 @@ def _room_claims(
     for pod in pods:
         if (room := ledger.room(node := node_of[pod.uid])) is None:
             return None
-        if not placer.eligible(placer.begin(pod), ledger.view([node])).all():
+        if not _may_go_to(state, pod, node):
             return None
         if node not in rooms:
             bound = ledger.bound_on(node).items()

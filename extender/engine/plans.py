@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from extender.engine.effects import DropPlan, Evict, Nominate, Notify, Report, StorePlan
+from extender.engine.gangs import Gangs
 from extender.engine.plan_claims import Places, claims_for, place_key
 from extender.engine.state import State
 from extender.engine.waiter import Waiter
@@ -29,8 +30,8 @@ class Run:
 
 
 class Plans:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, gangs: Gangs) -> None:
+        self._state, self._gangs = state, gangs
         self.runs: dict[str, Run] = {}
         self._stored: dict[str, Plan] = {}  # by the ConfigMap's UID
         self._ended: deque[str] = deque(maxlen=1024)  # the watch may yet show these
@@ -65,8 +66,7 @@ class Plans:
         """Without the victims of the plans under way, or pods that could not be evicted."""
         now = self._state.clock()
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
-        promised = {victim.uid for run in self.runs.values() for victim in run.plan.victims}
-        return replace(rules, promised=promised, spared=set(self._spared))
+        return replace(rules, promised=set(self._state.condemned), spared=set(self._spared))
 
     def propose(self, plan: Plan) -> bool:
         if claimed := self._claim(plan):
@@ -96,8 +96,11 @@ class Plans:
         if (plan := self._stored.pop(uid, None)) and (run := self.runs.get(plan.name)):
             self._stop(run, "the plan was deleted")
 
-    def resume(self) -> None:
+    def pause(self) -> None:
         self.runs.clear()
+        self._state.condemned.clear()
+
+    def resume(self) -> None:
         self._ended.clear()
         for uid, plan in list(self._stored.items()):
             self.seen(uid, plan)
@@ -169,6 +172,7 @@ class Plans:
         ]
         gangs_begun = {pod.gang for pod in leaving if pod.gang and pod.terminating}
         self.runs[plan.name] = Run(plan, deque(running), gangs_begun)
+        self._runs_changed()
         for waiter in waiters:
             waiter.evicts_again_at = plan.expires if begun else 0.0
             state.queues.activate(waiter.entry, "RoomClaimed")
@@ -220,11 +224,21 @@ class Plans:
     def _end(self, run: Run) -> None:
         state = self._state
         del self.runs[run.plan.name]
+        self._runs_changed()
         self._ended.append(run.plan.name)
         state.emit(DropPlan(run.plan.name))
         for waiter in self._beneficiaries(run.plan):
             if waiter.nomination:
                 state.emit(Nominate(waiter.pod, ""))
+
+    def _runs_changed(self) -> None:
+        state = self._state
+        before = state.condemned
+        state.condemned = {each.uid for run in self.runs.values() for each in run.plan.victims}
+        changed = (state.ledger.bound.get(uid) for uid in sorted(before ^ state.condemned))
+        for gang in dict.fromkeys(each.pod.gang for each in changed if each):
+            if gang:
+                self._gangs.changed(gang)
 
     def _is_allowed(self, plan: Plan) -> bool:
         if plan.reason == "Preemption":

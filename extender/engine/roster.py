@@ -75,7 +75,7 @@ class Rosters:
     def _placed(self, uid: str) -> bool:
         claim = self._state.ledger.claims.get(uid)
         if claim is None or claim.committed:
-            return True
+            return uid not in self._state.condemned
         return claim.stage is Stage.GIVEN and claim.purpose is not Purpose.GANG
 
     def _size(self, gang: str, pending: list[Pod], members: list[Pod]) -> int | Refusal:

@@ -48,6 +48,7 @@ class State:
         self.waiting_in: dict[str, dict[str, Waiter]] = {}
         # A verb can arrive after its pod's deletion.
         self.departed: OrderedDict[str, None] = OrderedDict()
+        self.condemned: set[str] = set()  # the victims of the plans under way
         self.searches: Heap[tuple[str, Search[None]]] = Heap()
         self.lowest_priority = math.inf  # of any pod ever seen; above it, a pod may outrank one
         self.deciding = False

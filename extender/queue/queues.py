@@ -6,6 +6,7 @@
 In flight means that the next step is kube-scheduler's: the pod is new, woken, or being bound.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ class Queues:
     def put(self, pod: Pod) -> Entry:
         """Add a pod, in flight, or refresh one where it is."""
         # Creation times are whole seconds. Shorter names first puts worker-2 before worker-10.
-        order = (*self._sort.sort_key(pod), pod.namespace, len(pod.name), pod.name)
+        order = (*self._sort_key(pod), pod.namespace, len(pod.name), pod.name)
         entry = self.entries.get(pod.uid)
         if entry is None:
             entry = self.entries[pod.uid] = Entry(pod, order, self.move_request_cycle)
@@ -191,6 +192,14 @@ class Queues:
             if not shelf:
                 del self._unschedulable[entry.shelf]
         entry.place, entry.shelf = Place.IN_FLIGHT, None
+
+    def _sort_key(self, pod: Pod) -> tuple[float, ...]:
+        """A pod that the plugin fails on goes last, since it must be in a queue all the same."""
+        try:
+            return tuple(map(float, self._sort.sort_key(pod)))
+        except Exception:
+            self._meter.count("plugin_errors_total", type(self._sort).__name__)
+            return (math.inf,)
 
 
 def event_name(change: Change) -> str:

@@ -16,7 +16,7 @@ from extender.model.pod import Pod, read_pod
 from extender.runtime import paths
 from extender.runtime.gate import GateClosedError
 from extender.runtime.node_locks import NodeLocks
-from extender.runtime.pods import read_document, touch
+from extender.runtime.pods import read_document, void_bindings
 
 _ATTEMPTS = 5
 _REQUEST_TIMEOUT = 5.0
@@ -81,12 +81,12 @@ class Binder:
             await self._label(bind)
 
     async def settle(self, pod: Pod) -> None:
-        """A read alone cannot rule out a Binding that is still on its way. A touch can."""
+        """A read alone cannot rule out a Binding that is still on its way."""
         outcome = Outcome.UNKNOWN
         try:
             current = await self._read(pod.namespace, pod.name, pod.uid)
             if current and not current.node:
-                current = await touch(self._api, pod)
+                current = await void_bindings(self._api, pod)
             outcome = Outcome.FAILED if current else Outcome.GONE
             if current and current.node:
                 outcome = Outcome.BOUND

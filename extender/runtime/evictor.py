@@ -14,6 +14,7 @@ from extender.runtime import paths
 from extender.runtime.gate import GateClosedError
 
 _ATTEMPTS = 4
+_BUDGET = "disruption budget"
 
 log = structlog.get_logger()
 
@@ -42,7 +43,7 @@ class Evictor:
             "metadata": {"name": victim.name, "namespace": victim.namespace},
             "deleteOptions": {"preconditions": {"uid": victim.uid}},
         }
-        # Here a 429 is a disruption budget's refusal.
+        # A budget's refusal is a 429 too, and must not be waited out.
         error = await _write(
             lambda: self._api.request("POST", path, body=body, retry=False), missing_ok=True
         )
@@ -76,6 +77,7 @@ async def _write(send: Callable[[], Awaitable[bytes]], *, missing_ok: bool = Fal
             if missing or error.status == HTTPStatus.CONFLICT:
                 return None
             problem = str(error)
-            if 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            throttled = error.status == HTTPStatus.TOO_MANY_REQUESTS and _BUDGET not in problem
+            if 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR and not throttled:
                 break
     return problem

@@ -1,9 +1,7 @@
 """Fencing off a deposed leader, whose Bindings carry the versions that the pods had before."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
-from http import HTTPStatus
 
 import msgspec
 import structlog
@@ -12,10 +10,8 @@ from extender.clients.api import Api, ApiError
 from extender.clients.collection import pages
 from extender.model.pod import Pod, parse_pod
 from extender.runtime import paths
-from extender.runtime.pods import touch
+from extender.runtime.pods import void_bindings
 
-_FENCED = "kubestow.io/Fenced"
-_STRATEGIC = "application/strategic-merge-patch+json"
 _AT_ONCE = 32
 _RETRY_AFTER = 1.0
 
@@ -52,7 +48,7 @@ async def _touch_all(api: Api, pods: list[Pod]) -> list[tuple[Pod, ApiError]]:
     async def work(queue: Iterator[Pod]) -> None:
         for pod in queue:
             try:
-                await _touch(api, pod)
+                await void_bindings(api, pod)
             except ApiError as error:
                 failures.append((pod, error))
 
@@ -61,21 +57,3 @@ async def _touch_all(api: Api, pods: list[Pod]) -> list[tuple[Pod, ApiError]]:
         for _ in range(_AT_ONCE):
             tasks.create_task(work(queue))
     return failures
-
-
-async def _touch(api: Api, pod: Pod) -> None:
-    """An admission policy may refuse every update of one pod, and that must not stop all others."""
-    path = paths.pod(pod.namespace, pod.name)
-    condition = {"type": _FENCED, "status": "True", "message": str(time.time_ns())}
-    try:
-        if await touch(api, pod):
-            return
-    except ApiError as error:
-        log.warning("pod not touched, so marking its status", pod=pod.key, cause=str(error))
-    # Also when it seems gone: a policy's refusal can have the status of a mismatched UID.
-    try:
-        body = {"status": {"conditions": [condition]}}
-        await api.request("PATCH", f"{path}/status", body=body, content_type=_STRATEGIC)
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise

@@ -17,7 +17,7 @@ from extender.model import wire
 from extender.model.pod import Pod, read_pod
 from extender.runtime import paths
 from extender.runtime.gate import GateClosedError
-from extender.runtime.pods import read_document, touch
+from extender.runtime.pods import read_document, void_bindings
 
 # When the watch shows no release for this long, we read the node and look at the holder.
 _PATIENCE = 0.5
@@ -156,7 +156,7 @@ class NodeLocks:
         if pod.spec.node_name:
             return True
         # Its Binding may still be on its way, and would land under the next pod's lock.
-        fenced = await touch(self._api, read_pod(pod))
+        fenced = await void_bindings(self._api, read_pod(pod))
         return fenced is None or fenced.node != node
 
     async def _read(self, node: str) -> tuple[str, dict[str, str]]:

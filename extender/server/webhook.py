@@ -1,7 +1,7 @@
 """POST /mutate: the admission webhook that sends GPU pods to us. It never refuses a pod."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -79,31 +79,36 @@ def _patch(asked: _Request, settings: Settings, runtime_class: str | None) -> li
     if spec.node_name or not (ours or spec.scheduler_name in _UNCLAIMED):
         return []
     asks = dict(_asks(spec))
-    if not any(names & {*managed_resources(settings)} for names in asks.values()):
+    managed = set(managed_resources(settings))
+    if not any(_wanted(limits) & managed for limits in asks.values()):
         return []
     patch = [] if ours else [_add("/spec/schedulerName", settings.schedulers[0])]
     # The API server copies the limit to the request.
     count = f"resources/limits/{GPU.replace('/', '~1')}"
     patch += [
         _add(f"{path}/{count}", "1")
-        for path, names in asks.items()
-        if names & _SHARES and GPU not in names
+        for path, limits in asks.items()
+        if _wanted(limits) & _SHARES and GPU not in limits
     ]
     if runtime_class and not spec.runtime_class_name:
         patch.append(_add("/spec/runtimeClassName", runtime_class))
     return patch
 
 
-def _asks(spec: _Spec) -> Iterator[tuple[str, set[str]]]:
-    """Each container's path and what it asks for. A valid pod gives every GPU resource a limit."""
+def _asks(spec: _Spec) -> Iterator[tuple[str, Mapping[str, object]]]:
+    """Each container's path and its limits. A valid pod gives every GPU resource a limit."""
     for key, containers in (
         ("initContainers", spec.init_containers),
         ("containers", spec.containers),
     ):
         for position, container in enumerate(containers or ()):
             limits = (container.resources and container.resources.limits) or {}
-            # Charts often write a count of 0 to mean no GPU.
-            yield f"/spec/{key}/{position}", {n for n, v in limits.items() if v not in (0, "0")}
+            yield f"/spec/{key}/{position}", limits
+
+
+def _wanted(limits: Mapping[str, object]) -> set[str]:
+    """Charts often write a count of 0 to mean no GPU."""
+    return {name for name, amount in limits.items() if amount not in (0, "0")}
 
 
 def _add(path: str, value: str) -> Operation:

@@ -8,7 +8,7 @@ import pytest
 from extender.sandbox import hami
 from extender.workloads.manifests import node, pod
 from tests.service.fake_api import eventually
-from tests.service.harness import card_node, share
+from tests.service.harness import card_node, running, share
 
 BINDING = {"method": "POST", "path": "/binding"}
 
@@ -107,9 +107,16 @@ async def test_an_unknown_outcome_keeps_the_card_until_it_is_settled(stow, fake,
     await eventually(lambda: not stow.lock_of("a"))
 
 
-async def test_a_binding_still_on_its_way_cannot_land_once_the_card_is_freed(stow, fake):
+@pytest.mark.parametrize("policy_refuses_updates", [None, 403, 422])
+async def test_a_binding_still_on_its_way_cannot_land_once_the_card_is_freed(
+    stow, fake, policy_refuses_updates
+):
     await stow.start(card_node(), config={"httpTimeout": "1s"})
     slow = fake.hold(**BINDING)
+    if policy_refuses_updates:
+        # The first fault that matches applies, so this one lets the status through.
+        fake.hold(method="PATCH", path="/pods/late/status", times=math.inf).released.set()
+        fake.fail(policy_refuses_updates, method="PATCH", path="/pods/late", times=math.inf)
     late = fake.add(share("late", 16))
     await stow.filter(late)
     assert "no answer" in await stow.bind(late, "a")
@@ -159,3 +166,10 @@ async def test_a_card_that_fails_during_the_wait_for_the_lock_is_not_given(
     fake.remove("pods", "holder")
     assert await binding == "the pod, its node or its cards have gone"
     assert (stow.node_of("p"), stow.lock_of("a")) == (None, None)
+
+
+async def test_a_throttled_eviction_is_not_taken_for_a_budgets_refusal(stow, fake):
+    await stow.start(card_node(), running("low", 16))
+    fake.fail(429, method="POST", path="/eviction")
+    await stow.filter(fake.add(share("vip", 16, spec={"priority": 9})))
+    await eventually(lambda: fake.get("pods", "low")["metadata"].get("deletionTimestamp"), 5)

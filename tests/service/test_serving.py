@@ -119,6 +119,7 @@ def unclaimed(**asks):
         (unclaimed(gpus=1, spec={"nodeName": "a"}), {}),
         (unclaimed(cpu="1"), {}),
         (unclaimed(resources={"nvidia.com/gpu": "0"}), {}),
+        (unclaimed(resources={"nvidia.com/gpu": "0", "nvidia.com/gpumem": "4096"}), ROUTED),
         ({"spec": {"containers": "nonsense"}}, {}),
     ],
 )

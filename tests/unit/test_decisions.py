@@ -180,6 +180,18 @@ def test_known_labels_are_detected_widest_first():
     assert world.ledger.topology.levels == (*reversed(labels), "kubernetes.io/hostname")
 
 
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [f"cloud.google.com/gce-topology-{name}" for name in ("block", "subblock", "host")],
+        [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3)],
+    ],
+)
+def test_the_clouds_labels_are_detected(levels):
+    world = World(node("n", labels=dict.fromkeys(reversed(levels), "x")))
+    assert world.ledger.topology.levels == (*levels, "kubernetes.io/hostname")
+
+
 def test_a_claim_without_cores_stays_good_when_later_pods_take_them_all():
     world = World(node("n", gpus=1, hami=True))
     world.filter(*world.create(share("first", 1)))

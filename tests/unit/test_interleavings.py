@@ -3,6 +3,9 @@
 import pytest
 
 from extender.engine.binding import Outcome
+from extender.engine.roster import INCOMPLETE
+from extender.model.plan import Placement, Plan, Victim
+from extender.plugins.queue_sort import PrioritySort
 from extender.plugins.topology import Topology
 from extender.workloads.manifests import container, node, pod
 from tests.unit.world import World, member, owned, share, whole
@@ -163,3 +166,58 @@ def test_two_halves_of_a_cards_cores_are_not_taken_for_an_exclusive_ask():
     world.held = []
     world.submit(pod("p", spec={"containers": [container(gpus=1), *halves]}))
     assert world.engine.may_send(world.uid("p"))
+
+
+def test_a_replacement_does_not_join_a_gang_that_is_being_evicted():
+    world = World(node("a", gpus=3), node("spare", gpus=1))
+    for i in range(3):
+        world.running(member("v", i, 3), "a")
+    world.filter(*world.create(whole("vip", 3, priority=9)))
+    while not world.evicted:
+        world.carry_out(world.effects.popleft()) if world.effects else world.engine.search_for(1)
+    world.delete(*world.evicted)
+    world.create(member("v", 3, 3))
+    assert world.reasons("v-3") == {INCOMPLETE.text}
+
+
+@pytest.mark.parametrize("leave", [World.terminate, World.delete])
+def test_a_replacement_does_not_start_when_the_rest_leave_during_its_roll_call(leave):
+    world = World(node("a", gpus=2))
+    world.running(member("g", 0, 2), "a")
+    world.filter(*world.create(member("g", 1, 2)))
+    leave(world, "g-0")
+    world.engine.bind(world.uid("g-1"), "a")
+    world.settle()
+    assert not world.node_of("g-1")
+
+
+def test_a_stored_move_to_a_node_outside_the_pool_evicts_nobody():
+    pool = {"pool": "ours"}
+    nodes = [node(name, gpus=2, labels=pool) for name in "ab"]
+    world = World(*nodes, node("theirs", gpus=2), nodeSelector=pool)
+    for name in "ab":
+        movable = whole(f"on-{name}", annotations={"kubestow.io/movable": "true"})
+        world.running(owned(movable, "web"), name)
+    world.turn_down(*world.create(whole("large", 2)))
+    for destination, evicted in (("theirs", []), ("b", ["on-a"])):
+        plan = Plan(
+            name=destination,
+            reason="Defragmentation",
+            expires=world.now + 60,
+            placements=(Placement("default", "large", world.uid("large"), "a"),),
+            victims=(Victim("default", "on-a", world.uid("on-a"), "a", destination, "uid-web"),),
+        )
+        world.engine.put_plan(destination, plan)
+        world.settle()
+        assert world.evicted == evicted
+
+
+def test_pods_that_the_sort_plugin_fails_on_go_last(monkeypatch):
+    world = World(node("a", gpus=1))
+    world.running(whole("tenant"), "a")
+    world.submit(whole("first"), whole("second"))
+    monkeypatch.setattr(PrioritySort, "sort_key", lambda _, pod: ({"second": 0}[pod.name],))
+    world.engine.configure(world.settings)
+    world.delete("tenant")
+    world.answer_wake_ups()
+    assert world.placed() == {"second": "a"}

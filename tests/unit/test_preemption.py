@@ -74,9 +74,15 @@ def test_a_pod_that_an_earlier_process_refused_still_preempts():
     assert world.evicted == ["a"]
 
 
-def test_kueues_pods_are_victims_when_configured():
-    config = {"preemption": {"evictKueuePods": True}}
-    world = two_cards(config=config, labels={"kueue.x-k8s.io/managed": "true"})
+@pytest.mark.parametrize(
+    ("key", "victims"),
+    [
+        ("evictKueuePods", {"labels": {"kueue.x-k8s.io/managed": "true"}}),
+        ("evictProtectedPods", {"annotations": {"kubestow.io/do-not-disrupt": "true"}}),
+    ],
+)
+def test_protected_pods_are_victims_when_configured(key, victims):
+    world = two_cards(config={"preemption": {key: True}}, **victims)
     world.submit(share("vip", 12, priority=5))
     assert world.evicted == ["a"]
 
