@@ -118,3 +118,12 @@ async def test_a_pod_that_never_fits_causes_no_loop(cluster):
     assert await filter_calls(stow) <= 3
     assert proxy.counts["patch pods"] == 0
     assert (await stow.extender.metrics()).value("kubestow_extender_refused_pods") == 1
+
+
+async def test_a_node_that_fills_makes_kube_scheduler_rewrite_a_parked_pods_message(cluster):
+    await cluster.add(node("a", gpus=1), node("b", gpus=1))
+    await cluster.start_kubestow()
+    await cluster.add(share("parked"))
+    await cluster.wait_refused("parked", "2 node's device plugin cannot share")
+    await cluster.add(pod("filler", gpus=1))
+    await cluster.wait_refused("parked", "1 Insufficient nvidia.com/gpu")
