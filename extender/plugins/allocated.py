@@ -1,4 +1,4 @@
-"""kube-scheduler's own resource scores, with its integer arithmetic.
+"""kube-scheduler 1.34's own resource scores, with its integer arithmetic.
 
 Two things differ. On nodes with shared cards, `nvidia.com/gpu` counts the part of the cards in
 use, where kube-scheduler would count slots. And pods already on a node count for what they ask,
