@@ -39,7 +39,7 @@ def claims_for(
         return None
     destinations = {each.uid: each.destination for each in plan.victims if each.destination}
     for pod in (each.pod for each in running if each.pod.uid in destinations):
-        if not _may_go_to(state, pod, destinations[pod.uid]):
+        if placer.problem(pod) or not _may_go_to(state, pod, destinations[pod.uid]):
             return None
     if len(running) == len(victims) and _fit_already(state, waiters):
         return None
@@ -48,7 +48,7 @@ def claims_for(
 
 def _may_go_to(state: State, pod: Pod, node: str) -> bool:
     placer, nodes = state.placer, state.ledger.view([node])
-    return not placer.problem(pod) and bool(placer.eligible(placer.begin(pod), nodes).any())
+    return bool(placer.eligible(placer.begin(pod), nodes).any())
 
 
 def _fit_already(state: State, waiters: Sequence[Waiter]) -> bool:

@@ -164,8 +164,8 @@ def _reserve(fillers: list[Shape], supply: Supply) -> Floats:
     """Keeps the last idle nodes whole: once a large pod has come, it is too late for that."""
     worth = np.zeros((len(supply.rows), len(fillers)))
     for i, shape in enumerate(fillers):
-        size = cards, _, _ = _cards(shape), shape.cpu, shape.memory
-        price = _LAST_NODE_PRICE * CARD * min(cards, _MAX_RESERVED_CARDS)
+        size = _cards(shape), shape.cpu, shape.memory
+        price = _LAST_NODE_PRICE * CARD * min(_cards(shape), _MAX_RESERVED_CARDS)
         worth[supply.total.copies(*size) > 0, i] = price / max(supply.free.copies(*size).sum(), 1)
     return worth
 
